@@ -1,0 +1,1 @@
+"""Wide-area power-system state estimation."""

@@ -1,0 +1,1 @@
+"""Graphs, channels, transports and the driver. Knows no task."""

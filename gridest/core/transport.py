@@ -1,0 +1,97 @@
+"""How processes reach each other: not at all, or over MPI."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gridest.core.errors import GridestError
+
+T = TypeVar("T")
+
+
+class Transport:
+    """One process that holds every agent. `gridest.core.mpi` extends it to many ranks.
+
+    Algorithms use `swap`, through a network. The other calls hand out work and collect results.
+    """
+
+    def __init__(self, rank: int = 0, size: int = 1) -> None:
+        self.rank, self.size = rank, size
+        self.members = list(range(size))  # the ranks that still answer
+
+    @property
+    def leads(self) -> bool:
+        """Whether this rank is the one that prints and writes."""
+        return self.rank == self.members[0]
+
+    def swap(
+        self, outgoing: Mapping[int, np.ndarray], sources: Iterable[int], dtype: DTypeLike = float
+    ) -> dict[int, np.ndarray]:
+        """Send one array to each rank of `outgoing`; return one flat array from each source."""
+        return {}
+
+    def gather(self, item: T) -> list[T]:
+        """Every member's item on the leading rank, and an empty list elsewhere."""
+        if self.leads:
+            return [item, *self._swap_objects({}, self.members[1:])]
+        return self._swap_objects({self.members[0]: item}, [])
+
+    def scatter(self, items: list[T]) -> T:
+        """This rank's share of the leading rank's `items`, which has one for each member."""
+        if not self.leads:
+            return self._swap_objects({}, self.members[:1])[0]
+        self._swap_objects(dict(zip(self.members[1:], items[1:], strict=True)), [])
+        return items[0]
+
+    def broadcast(self, item: T) -> T:
+        """The leading rank's item."""
+        return self.scatter([item] * len(self.members))
+
+    def allgather(self, item: T) -> list[T]:
+        """Every member's item, in the order of ranks."""
+        return self.broadcast(self.gather(item))
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Do local work on every rank. An expected error on any of them is raised on all."""
+        failure = None
+        try:
+            result = work()
+        except GridestError as error:
+            failure = error
+        for raised in self.allgather(failure):
+            if raised is not None:
+                raise raised
+        return result
+
+    def _swap_objects(self, outgoing: Mapping[int, Any], sources: list[int]) -> list[Any]:
+        packed = {to: np.frombuffer(pickle.dumps(item), np.uint8) for to, item in outgoing.items()}
+        received = self.swap(packed, sources, np.uint8)
+        return [pickle.loads(received[source].data) for source in sources]
+
+
+def launched() -> tuple[int, int]:
+    """This process's rank and the number of ranks, as an MPI launcher states them."""
+    for prefix, size in (
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("PMI_RANK", "PMI_SIZE"),
+    ):
+        if size in os.environ:
+            return int(os.environ.get(prefix, 0)), int(os.environ[size])
+    if "PMIX_RANK" in os.environ and "SLURM_STEP_NUM_TASKS" in os.environ:
+        return int(os.environ["PMIX_RANK"]), int(os.environ["SLURM_STEP_NUM_TASKS"])
+    return 0, 1
+
+
+@cache
+def world() -> Transport:
+    """All ranks under an MPI launcher, and otherwise this process alone."""
+    if launched()[1] == 1:
+        return Transport()
+    from gridest.core.mpi import MpiTransport
+
+    return MpiTransport()

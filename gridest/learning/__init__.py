@@ -1,0 +1,1 @@
+"""Ready tasks, data splits and neural models."""

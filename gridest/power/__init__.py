@@ -1,0 +1,1 @@
+"""Grid model, meters, areas, sparse kernels, estimators and diagnosis."""

@@ -1,0 +1,1 @@
+"""From a user's files and nets to the arrays that the estimator works on."""

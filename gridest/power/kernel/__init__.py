@@ -1,0 +1,1 @@
+"""The compiled kernel that every method shares."""

@@ -1,0 +1,1 @@
+"""Terminal summaries, result files, plots and HTML reports."""
