@@ -1,0 +1,61 @@
+"""Decentralized learning algorithms. They know no MPI, rank or grid."""
+
+from gridest.algorithms.admm import ADMM
+from gridest.algorithms.base import Diminishing, GradientMethod
+from gridest.algorithms.baselines import Centralized, FedAvg, NonCooperative
+from gridest.algorithms.penalty import ConsensusInnovations, Diffusion, Multitask
+from gridest.algorithms.primal_dual import ExactDiffusion, Extra, PrimalDual
+from gridest.algorithms.prox import L1, Ball, Box
+from gridest.algorithms.tracking import AugDGM, GradientTracking, PushPull
+from gridest.core import Algorithm
+from gridest.core.errors import unknown
+
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    kind.name: kind
+    for kind in (
+        ConsensusInnovations,
+        Diffusion,
+        Multitask,
+        PrimalDual,
+        Extra,
+        ExactDiffusion,
+        GradientTracking,
+        AugDGM,
+        PushPull,
+        ADMM,
+        FedAvg,
+        Centralized,
+        NonCooperative,
+    )
+}
+
+
+def by_name(name: str) -> type[Algorithm]:
+    """The algorithm with this command-line name."""
+    if name not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    return ALGORITHMS[name]
+
+
+__all__ = [
+    "ADMM",
+    "ALGORITHMS",
+    "L1",
+    "AugDGM",
+    "Ball",
+    "Box",
+    "Centralized",
+    "ConsensusInnovations",
+    "Diffusion",
+    "Diminishing",
+    "ExactDiffusion",
+    "Extra",
+    "FedAvg",
+    "GradientMethod",
+    "GradientTracking",
+    "Multitask",
+    "NonCooperative",
+    "PrimalDual",
+    "PushPull",
+    "by_name",
+]

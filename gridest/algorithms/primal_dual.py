@@ -1,0 +1,95 @@
+"""Primal-dual methods: a correction c, which sums to zero over the agents, removes the bias.
+
+Ā = (I + A)/2 stands where the survey prints A, which diverges if A has a very negative eigenvalue.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridest.algorithms.base import (
+    SUM_PRESERVING,
+    GradientMethod,
+    at,
+    require_count,
+    require_positive,
+)
+from gridest.core import Network, Oracle, State
+
+
+@dataclass(frozen=True)
+class Corrected(GradientMethod):
+    """An exact method whose state is the models and a correction that starts at zero."""
+
+    exact = True
+    tolerates = SUM_PRESERVING
+
+    def init(self, models: np.ndarray, oracle: Oracle, network: Network) -> State:
+        return {"models": models, "correction": np.zeros_like(models)}
+
+
+@dataclass(frozen=True)
+class PrimalDual(Corrected):
+    """The augmented Lagrangian method (16)-(17), with L = I - Ā and c = -μ η Bᵀλ.
+
+    w ← w - μ η L w - μ ∇J(w) + c,  c ← c - (μ η)² L w.  By default η = 1/(2μ).
+    """
+
+    name = "primal-dual"
+
+    eta: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.eta is not None:
+            require_positive("eta", self.eta)
+
+    def update(self, state: State, oracle: Oracle, network: Network) -> State:
+        w, correction, step = state["models"], state["correction"], at(self.step, oracle.count)
+        coupling = 0.5 if self.eta is None else step * float(self.eta)
+        innovation = step * oracle.gradient(w)
+        pull = coupling / 2 * network.pull(w)
+        w = w + pull - innovation + correction
+        return {"models": self.project(w, step), "correction": correction + coupling * pull}
+
+
+@dataclass(frozen=True)
+class Extra(Corrected):
+    """EXTRA, (20)-(22):  c ← c + Ā w - w,  w ← Ā w - μ ∇J(w) + c.  With a `prox`, PG-EXTRA."""
+
+    name = "extra"
+
+    def update(self, state: State, oracle: Oracle, network: Network) -> State:
+        w, step = state["models"], at(self.step, oracle.count)
+        innovation = step * oracle.gradient(w)
+        pull = network.pull(w) / 2
+        correction = state["correction"] + pull
+        w = w + pull - innovation + correction
+        return {"models": self.project(w, step), "correction": correction}
+
+
+@dataclass(frozen=True)
+class ExactDiffusion(Corrected):
+    """(23)-(25):  ψ = w - μ ∇J(w),  φ = ψ + c,  w ← Ā φ,  c ← w - ψ.  A `prox` comes last.
+
+    With `consensus_rounds` above 1, that many rounds of accelerated averaging take the place of Ā.
+    """
+
+    name = "exact-diffusion"
+
+    consensus_rounds: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("consensus_rounds", self.consensus_rounds)
+
+    def update(self, state: State, oracle: Oracle, network: Network) -> State:
+        w, correction, step = state["models"], state["correction"], at(self.step, oracle.count)
+        phi = w - step * oracle.gradient(w) + correction
+        if self.consensus_rounds == 1:
+            pull = network.pull(phi) / 2
+        else:
+            # Too few rounds overshoot. Damping keeps the eigenvalues above -1/4; -1/3 is unstable.
+            damping = min(1.0, 1.25 / (1 + network.shrinkage(self.consensus_rounds)))
+            pull = damping * (network.average(phi, self.consensus_rounds) - phi)
+        return {"models": self.project(phi + pull, step), "correction": correction + pull}

@@ -1,0 +1,65 @@
+"""Gradient tracking: each agent follows g, its estimate of the mean gradient.
+
+The state keeps c = g - ∇J(w), so that a step needs one gradient and g starts at ∇J(w₀).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridest.algorithms.base import SUM_PRESERVING, at
+from gridest.algorithms.primal_dual import Corrected
+from gridest.core import Fault, Network, Oracle, State
+from gridest.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class GradientTracking(Corrected):
+    """NEXT or DIGing, (26)-(27):  w ← A w - μ g,  g ← A g + ∇J(new w) - ∇J(old w)."""
+
+    name = "gradient-tracking"
+
+    def update(self, state: State, oracle: Oracle, network: Network) -> State:
+        w, correction, step = state["models"], state["correction"], at(self.step, oracle.count)
+        g = oracle.gradient(w) + correction
+        pull = network.pull(np.stack([w, g], axis=1))
+        w = w + pull[:, 0] - step * g
+        return {"models": self.project(w, step), "correction": correction + pull[:, 1]}
+
+
+@dataclass(frozen=True)
+class AugDGM(Corrected):
+    """(28)-(30), two rounds a step:  w ← A (w - μ g),  g ← A (g + ∇J(new w) - ∇J(old w))."""
+
+    name = "aug-dgm"
+
+    def update(self, state: State, oracle: Oracle, network: Network) -> State:
+        w, correction, step = state["models"], state["correction"], at(self.step, oracle.count)
+        gradient = oracle.gradient(w)
+        if oracle.count > 1:
+            correction = correction + network.pull(gradient + correction, "gradient")
+        w = network.mix(w - step * (gradient + correction))
+        return {"models": self.project(w, step), "correction": correction}
+
+
+@dataclass(frozen=True)
+class PushPull(Corrected):
+    """Tracking on directed graphs (Pu, Shi, Xu and Nedić, 2021), two rounds a step.
+
+    w ← A (w - μ g),  g ← B g + ∇J(new w) - ∇J(old w), where B shares out and so keeps the sum.
+    """
+
+    name = "push-pull"
+    tolerates = SUM_PRESERVING | {Fault.DIRECTED, Fault.DIRECTED_SCHEDULE}
+    perron_weighted = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prox is not None:  # each agent tracks its own multiple of the mean gradient
+            raise InputError("PushPull has no proximal form: use ExactDiffusion or Diffusion")
+
+    def update(self, state: State, oracle: Oracle, network: Network) -> State:
+        w, correction = state["models"], state["correction"]
+        g = oracle.gradient(w) + correction
+        w = network.mix(w - at(self.step, oracle.count) * g)
+        return {"models": w, "correction": correction + (network.push(g, "gradient") - g)}

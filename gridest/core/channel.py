@@ -1,0 +1,115 @@
+"""What can go wrong between neighbours."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import inf
+from numbers import Integral, Real
+
+import numpy as np
+
+from gridest.core.draws import Draws
+from gridest.core.errors import InputError
+from gridest.core.graph import Graph
+
+
+class Fault(StrEnum):
+    """A departure from a perfect, symmetric network. An algorithm lists those it tolerates."""
+
+    LINK_FAILURE = "link failure"  # both ends know: also gossip and time-varying graphs
+    LOSS = "one-way loss"
+    NOISE = "noise"
+    QUANTIZATION = "quantization"
+    SWITCH_OFF = "agents switching off"
+    ASYMMETRY = "asymmetric weights"
+    DIRECTED = "directed links"  # or any weights that are not balanced
+    DIRECTED_SCHEDULE = "time-varying directed links"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Channel:
+    """The faults of every link. The default is a perfect channel.
+
+    link_failure: the chance that an edge is down in a round. Both ends know.
+    loss: the chance that one message is lost. Its sender does not know.
+    gossip: in each round only a random set of disjoint pairs talk, and they meet halfway.
+    retry: repeat each exchange until every link has got through.
+    noise: the standard deviation of Gaussian noise on every number received.
+    quantization: the spacing of a dithered grid to which every number sent is rounded.
+    bits: send each number's change since the last message, dithered to this many bits of that
+        change's range. The error then vanishes as a method converges.
+    delay: seconds really waited in each round.
+    """
+
+    link_failure: float = 0.0
+    loss: float = 0.0
+    gossip: bool = False
+    retry: bool = False
+    noise: float = 0.0
+    quantization: float = 0.0
+    bits: int | None = None
+    delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        limits = {"link_failure": 1, "loss": 1, "noise": inf, "quantization": inf, "delay": inf}
+        for name, limit in limits.items():
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < limit):
+                bound = "finite" if limit == inf else "below 1"
+                raise InputError(f"{name} must be at least 0 and {bound}, not {value!r}")
+        if self.bits is not None:
+            if not (isinstance(self.bits, Integral) and 1 <= self.bits <= 32):
+                raise InputError(f"bits must be a whole number from 1 to 32, not {self.bits!r}")
+            if self.quantization:
+                raise InputError("choose either bits or quantization")
+            if self.noise or (self.loss and not self.retry):
+                raise InputError(
+                    "bits sends changes, so noise or an unnoticed loss would put the two ends out "
+                    "of step for good: use quantization instead"
+                )
+
+    def links(
+        self, graph: Graph, seed: int, round: int
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The links that are tried in this round, and those that would work. None means all."""
+        tried = graph.schedule[round % len(graph.schedule)] if graph.schedule else None
+        if not (self.gossip or self.link_failure or self.loss):
+            return tried, None
+        draws, working = Draws(seed, round, np.arange(len(graph.edges)), "links"), None
+        if self.gossip:  # an edge is chosen if it draws more than every edge that it touches
+            bids = draws.uniform()[graph.edge] + 1
+            bids = bids if tried is None else bids * tried
+            best = np.ones(graph.size)
+            np.maximum.at(best, graph.target, bids)
+            tried = (bids == best[graph.source]) & (bids == best[graph.target])
+        if self.link_failure:
+            working = (draws.uniform() >= self.link_failure)[graph.edge]
+        if self.loss:
+            kept = draws.uniform(2)[graph.edge, (graph.source > graph.target) * 1] >= self.loss
+            working = kept if working is None else working & kept
+        return tried, working
+
+    def quantize(self, x: np.ndarray, last: np.ndarray | float, draws: Draws) -> np.ndarray:
+        """What the receivers of `x` decode, given what they decoded `last`. It is unbiased."""
+        dither = draws.uniform(*x.shape[1:]).astype(x.dtype, copy=False)
+        if self.bits is None:
+            return float(self.quantization) * np.floor(x / float(self.quantization) + dither)
+        change = x - last
+        low = change.min(axis=-1, keepdims=True)
+        spacing = (change.max(axis=-1, keepdims=True) - low) / (2 ** int(self.bits) - 1)
+        level = np.floor((change - low) / np.where(spacing > 0, spacing, 1) + dither)
+        return last + (low + spacing * level)
+
+    def message_bytes(self, x: np.ndarray) -> np.ndarray:
+        """The size of each row of `x` (rows, vectors, length) as a message.
+
+        A quantized vector is its range, as two floats, and then its packed levels.
+        """
+        rows, vectors, length = x.shape
+        if self.quantization:
+            levels = np.nan_to_num(np.ptp(x, axis=-1) / self.quantization) + 2
+            bits = np.minimum(np.ceil(np.log2(levels)), 8 * x.itemsize).astype(int)
+        elif self.bits:
+            bits = np.full((rows, vectors), self.bits)
+        else:
+            return np.full(rows, vectors * length * x.itemsize)
+        return ((bits * length + 7) // 8 + 2 * x.itemsize).sum(axis=1)

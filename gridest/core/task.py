@@ -1,0 +1,85 @@
+"""What the agents minimise."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from gridest.core.draws import Draws
+from gridest.core.errors import InputError
+
+
+class Task:
+    """The costs J_k of the agents, whose mean is to be minimised. Set `dim`, write `gradient`.
+
+    Every method works on all agents of this rank at once: row i belongs to `draws.agents[i]`.
+    """
+
+    dim: int
+    size: int | None = None  # the number of agents, if the task fixes it
+    optimum: np.ndarray | None = None  # if known; only ever used for the history
+
+    def local(self, agents: np.ndarray) -> "Task":
+        """The task of `agents` alone. Override this to load or select their data."""
+        return self
+
+    def gradient(self, models: np.ndarray, draws: Draws) -> np.ndarray:
+        """Each agent's gradient at its own model, or an unbiased estimate: (agents, dim)."""
+        raise InputError(f"{type(self).__name__} has no gradient")
+
+    def loss(self, models: np.ndarray, draws: Draws) -> np.ndarray | None:
+        """Each agent's cost at its own model, or None if the task does not say."""
+        return None
+
+    def batch_gradient(self, models: np.ndarray, draws: Draws, batch: int) -> np.ndarray:
+        """The gradient on `batch` samples of each agent, drawn with replacement."""
+        raise InputError(f"{type(self).__name__} has no batch_gradient, so it cannot be sampled")
+
+    def proximal(
+        self, centres: np.ndarray, weights: np.ndarray, guess: np.ndarray, draws: Draws
+    ) -> np.ndarray:
+        """Each agent's minimiser of J(w) + weight/2 ‖w - centre‖². `weights` is a column.
+
+        Override this where there is a closed form. Here Barzilai-Borwein steps from `guess`
+        shrink each agent's residual a thousandfold, which keeps ADMM exact.
+        """
+
+        def residual(w: np.ndarray) -> np.ndarray:
+            return self.gradient(w, copy(draws)) + weights * (w - centres)
+
+        def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return (a * b).sum(axis=1, keepdims=True)
+
+        w, r, step = guess, residual(guess), 1 / weights
+        goal = np.maximum(1e-6 * dot(r, r), (np.finfo(w.dtype).eps * weights) ** 2 * dot(w, w))
+        for _ in range(100):
+            if not (busy := dot(r, r) > goal).any():
+                break
+            move = -step * r * busy
+            new = residual(w + move)
+            bend, better = dot(new - r, new - r), dot(new, new) < dot(r, r)
+            fit = dot(move, new - r) / np.where(bend > 0, bend, 1)
+            step = np.where(fit > 0, np.where(better, fit, np.minimum(fit, step / 2)), step / 2)
+            w, r = np.where(better, w + move, w), np.where(better, new, r)
+        return np.where(np.isfinite(r), w, np.nan)
+
+    @staticmethod
+    def from_gradient(
+        gradient: Callable[..., Any],
+        data: Any = (),
+        *,
+        dim: int,
+        loss: Callable[..., Any] | None = None,
+        batched: bool | None = None,
+    ) -> "Task":
+        """A task from `gradient(w, *data)` and, if wanted, `loss(w, *data)`.
+
+        `data` is a tuple of arrays or lists whose first axis is the agents, or a function from an
+        agent's number to its own tuple, which each rank calls for its own agents only. The
+        functions may be written for one agent or, which is faster, for many at once (`batched`);
+        a trial call tells which.
+        """
+        from gridest.core.function_task import FunctionTask
+
+        return FunctionTask(gradient, data, dim, loss, batched)
