@@ -64,6 +64,8 @@ class Branches(Columns):
     shift: np.ndarray  # radians: the ratio's angle as the case states it, for the DC model
     dc_susceptance: np.ndarray  # the DC flow is this times (θ_from − θ_to − shift)
     rating: np.ndarray  # (branches, 2) per-unit current that is 100% loading, NaN if unknown
+    alias_kind: np.ndarray  # str: a second address for meters, "" if it has none
+    alias_index: np.ndarray  # int
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Elements(Columns):
     sign: np.ndarray  # +1 if its meter counts consumption, -1 if generation
     injects: np.ndarray  # bool: part of its bus's injection, which a pure shunt is not
     shunt: np.ndarray  # complex: its share of `Nodes.shunt`
+    alias_kind: np.ndarray  # str: a second address for meters, "" if it has none
+    alias_index: np.ndarray  # int
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,164 @@
+"""Control areas, and the links over which they talk."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gridest.core.errors import InputError, unknown
+from gridest.power.grid import Grid
+from gridest.power.inputs.arrays import components, pick, positions
+from gridest.power.inputs.partition import partition
+from gridest.power.inputs.sheet import Sheet
+from gridest.power.inputs.text import cell_text, texts
+
+DEFAULT_AREAS = 8
+NODES_PER_AREA = 3  # a tiny grid gets fewer areas by default
+MAX_AREAS = 1024
+
+
+@dataclass(frozen=True)
+class Areas:
+    """Every area has at least one node."""
+
+    of_node: np.ndarray  # int, from 0
+    of_bus: np.ndarray  # int: for every bus of the user's, dead ones too
+    names: list[str]
+
+
+def assign_areas(grid: Grid, areas: Any = None, seed: int = 0) -> Areas:
+    """Areas by number, from the "case", or from a bus,area table, a mapping or a Series.
+
+    `seed` varies the automatic partition. It is not the seed of the measurements.
+    """
+    host = _hosts(grid)
+    if isinstance(areas, str) and re.fullmatch(r"[-+]?\d{1,18}", areas.strip()):
+        areas = int(areas)
+    if areas is None or (isinstance(areas, int | np.integer) and not isinstance(areas, bool)):
+        return _automatic(grid, host, areas, seed)
+    if isinstance(areas, str) and areas.lower() == "case":
+        source, labels = f"the areas of {grid.name}", grid.buses.zone
+        if len(np.unique(labels[(grid.buses.node >= 0) & (labels != "")])) < 2:
+            raise InputError(f"{grid.name} has no areas of its own: give a number or a table")
+    else:
+        source, labels = _labels(grid, areas)
+    return _given(grid, host, labels, source)
+
+
+def read_links(source: Any, names: Sequence[str]) -> np.ndarray:
+    """(links, 2) positions in `names`: each link once, lower area first.
+
+    `source` is a networkx graph, pairs of area names, or a table whose two columns are such pairs.
+    """
+    number = {name: at for at, name in enumerate(names)}
+    label = "links"
+    if isinstance(source, str | os.PathLike):
+        sheet = Sheet(source, label, lambda row: sum(map(bool, row)) == 2, "two columns of areas")
+        label = sheet.name
+        pairs = [(f"row {row}", [c for c in cells if cell_text(c)]) for row, cells in sheet.rows()]
+        if any(title in number for title in sheet.titles):  # a first link, not a header
+            pairs.insert(0, ("first row", [title for title in sheet.titles if title]))
+    elif isinstance(source, pd.DataFrame):
+        pairs = [(f"row {row}", cells) for row, *cells in source.itertuples()]
+    else:
+        edges = source.edges() if hasattr(source, "edges") else source
+        try:
+            pairs = [(f"link {at + 1}", list(pair)) for at, pair in enumerate(edges)]
+        except TypeError:
+            raise InputError("links must be a graph, a table or pairs of area names") from None
+    links = np.empty((len(pairs), 2), int)
+    for at, (place, pair) in enumerate(pairs):
+        if len(pair) != 2:
+            raise InputError(f"{label}, {place}: a link joins two areas, not {len(pair)}")
+        for end, name in enumerate(map(cell_text, pair)):
+            if name not in number:
+                raise InputError(f"{label}, {place}: {unknown('area', name, names)}")
+            links[at, end] = number[name]
+    links = np.unique(np.sort(links[links[:, 0] != links[:, 1]], axis=1), axis=0)
+    for apart in np.flatnonzero(components(links, len(names)))[:1]:
+        raise InputError(f"{label}: no path joins area {names[0]!r} to area {names[apart]!r}")
+    return links
+
+
+def _spread(label: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Give each vertex labelled -1 the label of a nearest one that has any."""
+    label = label.copy()
+    edges = np.vstack([edges[:, ::-1], edges])[::-1]
+    while True:
+        edges = edges[label[edges[:, 1]] < 0]
+        reached = edges[label[edges[:, 0]] >= 0]
+        if not len(reached):
+            return label
+        vertices, first = np.unique(reached[:, 1], return_index=True)
+        label[vertices] = label[reached[first, 0]]
+
+
+def _hosts(grid: Grid) -> np.ndarray:
+    """For each node, a node that has a bus: itself, or for an auxiliary one a neighbour."""
+    own = np.where(grid.nodes.auxiliary, -1, np.arange(len(grid.nodes)))
+    return _spread(own, grid.branches.node[grid.branches.in_service])
+
+
+def _with_dead_buses(grid: Grid, of_bus: np.ndarray) -> np.ndarray:
+    if (of_bus >= 0).all():
+        return of_bus
+    edges = positions(grid.buses.index, grid.branches.bus)
+    return np.maximum(_spread(of_bus, edges[(edges >= 0).all(axis=1)]), 0)
+
+
+def _automatic(grid: Grid, host: np.ndarray, count: Any, seed: int) -> Areas:
+    hosts, vertex = np.unique(host, return_inverse=True)
+    if count is None:
+        count = np.clip(len(hosts) // NODES_PER_AREA, 1, DEFAULT_AREAS)
+    if not 1 <= count <= (most := min(len(hosts), MAX_AREAS)):
+        raise InputError(f"{grid.name} can be split into 1 to {most} areas, not {count}")
+    edges = vertex[grid.branches.node[grid.branches.in_service]]
+    of_node = partition(edges, len(hosts), int(count), seed)[vertex]
+    of_bus = _with_dead_buses(grid, pick(of_node, grid.buses.node))
+    return Areas(of_node, of_bus, [str(area + 1) for area in range(count)])
+
+
+def _labels(grid: Grid, areas: Any) -> tuple[str, np.ndarray]:
+    """What to call the user's table, and its area for each bus ("" for none)."""
+    if isinstance(areas, Mapping | pd.Series):
+        areas = pd.DataFrame(list(areas.items()), columns=["bus", "area"])
+    if not isinstance(areas, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"areas must be a number, 'case', a table or a mapping, not {areas!r:.40}")
+    sheet = Sheet(areas, "areas", lambda row: {"bus", "area"} <= set(row), "bus and area")
+    chunks = list(sheet.chunks())
+    if not chunks:
+        raise InputError(f"{sheet.name} has no rows")
+    table = pd.concat(chunks)
+    bus = sheet.whole_numbers(table[sheet.column("bus")], lambda at: f"row {table.index[at]}, bus")
+    area = texts(table[sheet.column("area")], f"{sheet.name}, area")
+    rows = positions(grid.buses.index, bus)
+    for at in np.flatnonzero(rows < 0)[:1]:
+        raise InputError(f"{sheet.name}, row {table.index[at]}: {grid.name} has no bus {bus[at]}")
+    for at in np.flatnonzero(area != area[positions(bus, bus)])[:1]:
+        raise InputError(f"{sheet.name}, row {table.index[at]}: bus {bus[at]} is in two areas")
+    return sheet.name, pick(area, positions(bus, grid.buses.index), "")
+
+
+def _given(grid: Grid, host: np.ndarray, labels: np.ndarray, source: str) -> Areas:
+    buses = grid.buses
+    if len(missing := buses.index[(labels == "") & (buses.node >= 0)]):
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise InputError(f"{source}: no area for bus {missing[0]}{more}")
+    node_labels = labels[positions(buses.node, host)]  # coupled busbars go with the first of them
+    names = sorted(np.unique(node_labels).tolist(), key=_natural)
+    if len(names) > MAX_AREAS:
+        raise InputError(f"{source}: {len(names):,} areas are more than the limit of {MAX_AREAS}")
+    of_node = positions(np.array(names), node_labels)
+    of_bus = positions(np.array(names), labels)
+    # An area with no node of its own has nothing to estimate: its buses join their neighbours.
+    of_bus = np.where(of_bus < 0, pick(of_node, buses.node), of_bus)
+    return Areas(of_node, _with_dead_buses(grid, of_bus), names)
+
+
+def _natural(name: str) -> list[Any]:
+    """A sort key that puts area 2 before area 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]

@@ -1,0 +1,111 @@
+"""A grid from wherever the user has it. Each format imports its libraries only when it is met."""
+
+import inspect
+import os
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gridest.core.errors import InputError, unknown
+from gridest.power.grid import Grid
+from gridest.power.inputs.assemble import check_dc
+from gridest.power.inputs.limits import check_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Case:
+    """A grid, with what its source knows besides."""
+
+    grid: Grid
+    measurements: "pd.DataFrame | None"  # the net's own table, if it has rows
+    _solve: Callable[[str], np.ndarray]
+
+    def power_flow(self, model: str = "ac") -> np.ndarray:
+        """The case's own operating point: complex node voltages, or for "dc" angles in radians."""
+        if model not in ("ac", "dc"):
+            raise unknown("model", model, ("ac", "dc"))
+        if model == "dc":
+            check_dc(self.grid)
+        state = self._solve(model)
+        if not np.isfinite(state).all():
+            raise InputError(f"the power flow of {self.grid.name} has no solution")
+        return state
+
+
+def load_case(source: Any) -> Case:
+    """Load a pandapower net, a `pandapower.networks` case by name, or a .json, .m or .mat file."""
+    if isinstance(source, Case):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return _from_net(source)
+    path = Path(source)
+    suffix = path.suffix.lower()
+    if suffix in (".m", ".mat"):
+        from gridest.power.inputs.matpower import from_matpower
+        from gridest.power.inputs.matpower_file import read_matpower
+
+        grid, dispatch = from_matpower(read_matpower(check_file(path)), path.name)
+        return Case(grid, None, lambda model: dispatch.power_flow(grid, model))
+    if suffix == ".json":
+        check_file(path)
+        from gridest.power.inputs.pandapower_file import read_net
+
+        return _from_net(read_net(path), path.name)
+    if suffix or len(path.parts) != 1:
+        raise InputError(f"{path}: a grid file is a pandapower .json, or a MATPOWER .m or .mat")
+    return _from_name(path.name)
+
+
+def case_names() -> list[str]:
+    """The names that `load_case` knows."""
+    return sorted(_builders())
+
+
+def _builders() -> dict[str, Callable[[], Any]]:
+    """The functions of `pandapower.networks` that build a net from nothing."""
+    import pandapower.networks
+
+    return {
+        name: function
+        for name, function in vars(pandapower.networks).items()
+        if inspect.isfunction(function)
+        and function.__module__.startswith("pandapower.networks.")
+        and not name.startswith("_")
+        and function.__code__.co_argcount == len(function.__defaults__ or ())
+    }
+
+
+def _from_name(name: str) -> Case:
+    builders = _builders()
+    spelling = {known.lower(): known for known in builders}
+    if name.lower() not in spelling:
+        raise unknown("case", name, sorted(builders))
+    name = spelling[name.lower()]
+    # The Kerber nets draw cable types at random, and a name must always mean the same grid.
+    state = random.getstate()
+    random.seed(0)
+    try:
+        return _from_net(builders[name](), name)
+    finally:
+        random.setstate(state)
+
+
+def _from_net(net: Any, name: str = "") -> Case:
+    from pandapower import pandapowerNet
+
+    from gridest.power.inputs.pandapower_net import Converted
+
+    if not isinstance(net, pandapowerNet):
+        raise InputError(
+            f"a case is a pandapower net, a case name or a path, not a {type(net).__name__}"
+        )
+    converted = Converted(net, name or str(net.name or "the net"))
+    table = net.measurement.copy() if len(net.measurement) else None
+    return Case(converted.grid, table, converted.power_flow)

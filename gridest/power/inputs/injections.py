@@ -1,0 +1,99 @@
+"""Node injections: which meters add up to a whole one, and which are exactly zero."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gridest.core.errors import InputError, unknown
+from gridest.power.grid import Grid
+from gridest.power.inputs.arrays import flags, pick, positions, sums
+from gridest.power.inputs.locate import Places
+
+
+def injectors(grid: Grid) -> np.ndarray:
+    """For each bus, how many elements in service make up its injection."""
+    elements = grid.elements
+    at = positions(grid.buses.index, elements.bus[elements.in_service & elements.injects])
+    return np.bincount(at[at >= 0], minlength=len(grid.buses))
+
+
+def contributing(grid: Grid) -> np.ndarray:
+    """Which buses may inject: those with an element, and all of a node that has none.
+
+    A net may leave out its loads, so an empty bus is not taken for a zero injection. An empty
+    busbar section beside one that does have elements is.
+    """
+    occupied = injectors(grid) > 0
+    return occupied | ~_any_bus(grid, occupied)[grid.buses.node]
+
+
+def whole_injections(
+    grid: Grid, places: Places, std_dev: np.ndarray, blank: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Group meters of one quantity, on buses and injecting elements, into whole node injections.
+
+    Returns for each row the first row of its sum (-1 if it is in none), its share among the
+    duplicates on its element, and whether it is a blank duplicate that is left out.
+    """
+    count, buses = len(places), len(grid.buses)
+    on_bus = places.element < 0
+    needed, present = contributing(grid), injectors(grid)
+    metered = flags(places.bus_row[on_bus], buses)
+    _, first = np.unique(places.element[~on_bus], return_index=True)
+    itemized = np.bincount(places.bus_row[~on_bus][first], minlength=buses) == present
+    itemized &= present > 0
+
+    def whole(covered: np.ndarray) -> np.ndarray:
+        return ~_any_bus(grid, needed & ~covered)[places.node]
+
+    # Bus meters and element meters each give a reading if they can, and else one together.
+    by_bus, by_element = whole(metered), whole(itemized)
+    mixed = ~by_bus & ~by_element & whole(metered | itemized)
+    used = np.where(on_bus, by_bus | mixed, by_element | mixed & ~metered[places.bus_row])
+    group = 2 * places.node + (~on_bus & by_element)
+
+    term = np.where(on_bus, places.bus_row, buses + places.element)
+    terms = buses + len(grid.elements)
+    _, first = np.unique(term[used], return_index=True)
+    summed = used & (np.bincount(group[used][first], minlength=2 * len(grid.nodes))[group] > 1)
+    # One blank row would switch off the whole sum, though its twin has a value.
+    spare = summed & blank & flags(term[~blank], terms)[term]
+    summed &= ~spare
+    weight = np.where(summed, std_dev**-2.0, 0)
+    share = np.ones(count)
+    share[summed] = weight[summed] / sums(term, weight, terms)[term[summed]]
+    leader = np.where(used & ~spare, np.arange(count), -1)
+    leader[summed] = np.flatnonzero(summed)[positions(group[summed], group[summed])]
+    return leader, share, spare
+
+
+def zero_nodes(grid: Grid, choice: str | Iterable[int]) -> np.ndarray:
+    """The nodes whose injection is exactly zero."""
+    zero, buses = grid.nodes.auxiliary, grid.buses
+    occupied = injectors(grid) > 0
+    if isinstance(choice, str):
+        if choice not in ("auxiliary", "empty"):
+            raise unknown("zero_injections", choice, ("auxiliary", "empty"))
+        if choice == "empty":
+            zero = zero | (_any_bus(grid, ~occupied) & ~_any_bus(grid, occupied))[:-1]
+        return np.flatnonzero(zero)
+    numbers = np.array(list(choice) if isinstance(choice, Iterable) else choice)
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iuf":
+        raise InputError("zero_injections must be 'auxiliary', 'empty' or a list of bus numbers")
+    rows = positions(buses.index, numbers)
+    for number in numbers[rows < 0][:1]:
+        raise InputError(f"zero_injections: {grid.name} has no bus {number}")
+    listed = flags(rows, len(buses))
+    chosen = _any_bus(grid, listed)[:-1]
+    for row in np.flatnonzero(occupied & ~listed & pick(chosen, buses.node, False))[:1]:
+        other = buses.index[listed & (buses.node == buses.node[row])][0]
+        raise InputError(
+            f"zero_injections: bus {other} is coupled to bus {buses.index[row]}, which has a load "
+            "or a generator: list both or neither"
+        )
+    return np.flatnonzero(zero | chosen)
+
+
+def _any_bus(grid: Grid, mask: np.ndarray) -> np.ndarray:
+    """For each node, whether `mask` holds for any of its buses. Dead buses share a last entry."""
+    return flags(grid.buses.node[mask], len(grid.nodes) + 1)

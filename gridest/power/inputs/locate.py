@@ -1,0 +1,143 @@
+"""Where in the grid each row of a measurement table stands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridest.core.errors import InputError, unknown
+from gridest.power.grid import Branches, Columns, Elements, Grid
+from gridest.power.inputs.arrays import pick, positions
+
+BRANCH_TYPES = ("line", "trafo", "trafo3w", "impedance", "switch", "branch")
+ELEMENT_TYPES = (
+    *("load", "sgen", "gen", "ext_grid", "shunt", "ward", "xward", "storage", "motor"),
+    *("asymmetric_load", "asymmetric_sgen", "svc", "ssc", "dcline", "generator"),
+)
+
+Words = tuple[np.ndarray, np.ndarray]  # codes, and the distinct texts that they stand for
+
+
+@dataclass(frozen=True)
+class Places(Columns):
+    """For each row, positions in the grid's tables, or -1."""
+
+    bus: np.ndarray  # the user's number of the bus at which the meter stands
+    node: np.ndarray
+    bus_row: np.ndarray  # -1 for a meter on a branch
+    element: np.ndarray
+    branch: np.ndarray
+
+
+def addressed(table: Branches | Elements, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `table` that go by `kind`, and the numbers that they have under it."""
+    if len(rows := np.flatnonzero(table.kind == kind)):
+        return rows, table.index[rows]
+    rows = np.flatnonzero(table.alias_kind == kind)
+    return rows, table.alias_index[rows]
+
+
+def locate(
+    grid: Grid, kinds: Words, index: np.ndarray, sides: Words, place: Callable[[int], str]
+) -> Places:
+    """Find each row's element. `place` names a row for an error."""
+    found = Places(*np.full((5, len(index)), -1))
+    codes, words = kinds
+    for code, kind in enumerate(words.tolist()):
+        rows = np.flatnonzero(codes % len(words) == code)
+        if not len(rows):
+            continue
+        if kind == "bus":
+            hits = found.bus_row[rows] = positions(grid.buses.index, index[rows])
+        elif kind in BRANCH_TYPES:
+            hits = _on_branches(grid, kind, rows, index, sides, found, place)
+        elif kind in ELEMENT_TYPES:
+            hits = _on_elements(grid, kind, rows, index, sides, found, place)
+        else:
+            error = unknown("element_type", kind, ("bus", *BRANCH_TYPES, *ELEMENT_TYPES))
+            raise InputError(f"{place(rows[0])}: {error}")
+        for row in rows[hits < 0][:1]:
+            which = " that is closed and has an impedance" if kind == "switch" else ""
+            raise InputError(f"{place(row)}: {grid.name} has no {kind} {index[row]}{which}")
+    at_bus = found.bus_row >= 0
+    found.bus[at_bus] = grid.buses.index[found.bus_row[at_bus]]
+    found.node[at_bus] = grid.buses.node[found.bus_row[at_bus]]
+    return found
+
+
+def _on_elements(
+    grid: Grid,
+    kind: str,
+    rows: np.ndarray,
+    index: np.ndarray,
+    sides: Words,
+    found: Places,
+    place: Callable[[int], str],
+) -> np.ndarray:
+    def find(name: str) -> np.ndarray:
+        candidates, numbers = addressed(grid.elements, name)
+        return pick(candidates, positions(numbers, index[rows]))
+
+    if kind == "dcline":  # an injection at either end
+        side = sides[1][sides[0][rows]]
+        for row in rows[(side != "from") & (side != "to")][:1]:
+            raise InputError(f"{place(row)}: the side of a dcline must be from or to")
+        hits = np.where(side == "from", find("dcline_from"), find("dcline_to"))
+    else:
+        hits = find(kind)
+    found.element[rows] = hits
+    found.bus_row[rows] = positions(grid.buses.index, pick(grid.elements.bus, hits))
+    return found.bus_row[rows]
+
+
+def _on_branches(
+    grid: Grid,
+    kind: str,
+    rows: np.ndarray,
+    index: np.ndarray,
+    sides: Words,
+    found: Places,
+    place: Callable[[int], str],
+) -> np.ndarray:
+    branches = grid.branches
+    candidates, numbers = addressed(branches, kind)
+    hits = positions(numbers, index[rows])
+    if (hits < 0).any():
+        return hits
+    # Every end that can carry a meter, as flat arrays.
+    side = branches.side[candidates]
+    if kind == "trafo" and branches.kind[candidates[0]] != kind:
+        kv = pick(grid.nodes.base_kv, branches.node[candidates], 0.0)
+        side = np.where((kv[:, 1] > kv[:, 0])[:, None], ["lv", "hv"], ["hv", "lv"])
+    side, bus = side.ravel(), branches.bus[candidates].ravel()
+    owner = np.repeat(positions(numbers, numbers), 2)
+
+    codes, words = sides
+    code = codes[rows]
+    named = np.array(["from", "to", "hv", "mv", "lv"])
+    word_of_end = np.select([side == word for word in named], range(len(named)), -1)
+    word = positions(named, words)[code]
+    keys = np.where(word_of_end >= 0, owner * len(named) + word_of_end, -1)
+    end = np.where(word >= 0, positions(keys, hits * len(named) + word), -1)
+    if (word < 0).any():  # a bus number
+        known, bus_code = np.unique(bus, return_inverse=True)
+        given = np.array([_bus_number(text) for text in words.tolist()])
+        given = np.where(given >= 0, positions(known, given), -1)[code]
+        by_bus = positions(owner * len(known) + bus_code, hits * len(known) + given)
+        end = np.where(given >= 0, by_bus, end)
+    for at in np.flatnonzero(end < 0)[:1]:
+        own = (owner == hits[at]) & (side != "")
+        choices = " or ".join(f"{s} (bus {b})" for s, b in zip(side[own], bus[own], strict=True))
+        raise InputError(
+            f"{place(rows[at])}: the side of {kind} {index[rows[at]]} must be {choices}, "
+            f"not {str(words[code[at]]) or 'blank'!r}"
+        )
+    found.branch[rows] = candidates[end // 2]
+    found.bus[rows] = bus[end]
+    found.node[rows] = branches.node[candidates].ravel()[end]
+    return hits
+
+
+def _bus_number(text: str) -> int:
+    digits = text.removesuffix(".0").removesuffix(",0")
+    return int(digits) if digits.isdecimal() and len(digits) < 18 else -1

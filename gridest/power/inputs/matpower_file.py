@@ -1,0 +1,135 @@
+"""MATPOWER's .m and .mat files, read as data only."""
+
+import io
+import re
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridest.core.errors import InputError
+from gridest.power.inputs.limits import check_size
+from gridest.power.inputs.matlab import USED, Arithmetic, Unsupported
+
+MAX_NAME = 200
+STRING = r"'(?:[^'\n]|'')*'|\"[^\"\n]*\""
+# A string, which stays; or a comment or a continuation, which goes.
+NOISE = re.compile(
+    rf"(?=['\"%#.])(?:((?<![\w\])])(?:{STRING}))|%\{{[ \t]*\n(?s:.*?)(?:\n[ \t]*%\}}|\Z)|[%#].*"
+    r"|\.\.\..*\n)"
+)
+TABLE = re.compile(
+    r"(\w+)\.([\w.]+)\s*=\s*(?:\[([^\[\]]*)\]|\{((?:[^'{}]++|'[^'\n]*')*+)\})[ \t]*(?=[;,\n]|\Z)"
+)
+STATEMENT = re.compile(rf"(?:{STRING}|\[[^\[\]]*\]|[^;\n])+")
+GAP = re.compile(r"[\s;,]*")
+
+
+def read_matpower(path: Path) -> dict[str, Any]:
+    """The fields of a case that matter here: baseMVA, bus, branch, gen, dcline and bus_name."""
+    case = _read_binary(path) if path.suffix.lower() == ".mat" else _read_text(path)
+    if missing := [field for field in ("baseMVA", "bus", "branch") if field not in case]:
+        raise InputError(f"{path} is not a MATPOWER case of version 2: it has no mpc.{missing[0]}")
+    try:
+        case["baseMVA"] = float(np.asarray(case["baseMVA"]).item())
+        case |= {field: np.asarray(case[field], float) for field in USED[1:] if field in case}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path}: the case's tables must hold numbers only") from error
+    if "bus_name" in case:
+        case["bus_name"] = np.array([str(name).strip()[:MAX_NAME] for name in case["bus_name"]])
+    return case
+
+
+def _read_binary(path: Path) -> dict[str, Any]:
+    from scipy.io import loadmat
+
+    try:
+        _check_unpacked_size(path)
+        content = loadmat(path, simplify_cells=True)
+    except InputError:
+        raise
+    except NotImplementedError as error:
+        raise InputError(f"{path} is a MATLAB 7.3 file: save it with the option -v7") from error
+    except Exception as error:  # a damaged file can fail anywhere in SciPy
+        raise InputError(f"cannot read {path} as a MATLAB file: {error}") from error
+    cases = [entry for entry in (content, *content.values()) if isinstance(entry, dict)]
+    cases = [entry for entry in cases if "bus" in entry]
+    if len(cases) > 1:
+        raise InputError(f"{path} holds {len(cases)} cases: save one to a file")
+    case = cases[0] if cases else {}
+    # pandapower's `to_mpc` keeps what MATPOWER has no column for in fields of their own.
+    for field in ("branch_g", "branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym"):
+        if np.any(case.get(field, 0)):
+            raise InputError(f"{path}: mpc.{field} is not MATPOWER's: use the pandapower net")
+    found = {field: case[field] for field in USED if field in case}
+    return found | ({"bus_name": np.ravel(case["bus_name"])} if "bus_name" in case else {})
+
+
+def _check_unpacked_size(path: Path) -> None:
+    """Each compressed variable of a MAT-file states its own size in its first eight bytes."""
+    with path.open("rb") as file:
+        order = {b"IM": "<II", b"MI": ">II"}.get(file.read(128)[126:])
+        total = 0
+        while order and len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack(order, tag)
+            end = file.tell() + size
+            if kind == 15:
+                size = struct.unpack(order, zlib.decompressobj().decompress(file.read(4096), 8))[1]
+            total += size
+            check_size(path, total)
+            file.seek(end)
+
+
+def _read_text(path: Path) -> dict[str, Any]:
+    """Tables are read as they stand. Arithmetic on them is followed, and all else refused."""
+    text = path.read_text("utf-8-sig", errors="replace")  # only comments and names are not ASCII
+    text = NOISE.sub(lambda found: found[1] or " ", text)
+    named = re.search(r"^\s*function\s+\[?(\w+)\]?\s*=", text, re.MULTILINE)
+    script = Arithmetic(named[1] if named else "mpc")
+    names = {}
+    at = 0
+    while (gap := GAP.match(text, at)) and (at := gap.end()) < len(text):
+        table = TABLE.match(text, at)
+        found = table or STATEMENT.match(text, at)
+        assert found is not None
+        at = found.end()
+        try:
+            if not table or table[1] != script.variable:
+                script.follow(found[0].strip())
+            elif script.active and table[2] in USED:
+                script.case[table[2]] = _matrix(table[3] or "", script, f"{path}: mpc.{table[2]}")
+            elif script.active and table[2] == "bus_name":
+                quoted = re.findall(STRING, table[4] or table[3] or "")
+                names = {"bus_name": [name[1:-1].replace("''", "'") for name in quoted]}
+        except Unsupported as error:
+            if not re.search(rf"{script.variable}\.bus\s*=", text):
+                return {}
+            raise InputError(
+                f"{path} holds code that gridest does not run: {found[0][:70]!r}. Load the case "
+                "in MATPOWER and write it out with savecase"
+            ) from error
+    return script.case | names
+
+
+def _matrix(body: str, script: Arithmetic, label: str) -> np.ndarray:
+    body = body.replace(";", "\n").replace(",", " ")
+    if not body.strip():
+        return np.empty((0, 0))
+    try:
+        return np.loadtxt(io.StringIO(body), ndmin=2)
+    except ValueError:  # a cell such as 12/sqrt(3), or an error to name
+        rows = [cells for line in body.splitlines() if (cells := line.split())]
+    matrix = np.empty((len(rows), len(rows[0])))
+    for row, cells in enumerate(rows):
+        if len(cells) != len(rows[0]):
+            raise InputError(
+                f"{label}, row {row + 1} has {len(cells)} columns, and row 1 has {len(rows[0])}"
+            )
+        for column, cell in enumerate(cells):
+            try:
+                matrix[row, column] = script.number(cell)
+            except Unsupported:
+                raise InputError(f"{label}, row {row + 1}: {cell[:40]!r} is not a number") from None
+    return matrix

@@ -1,0 +1,157 @@
+"""From the rows of a measurement table to equations about a grid's state."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gridest.core.errors import InputError, unknown
+from gridest.power.grid import Grid
+from gridest.power.inputs.arrays import pick, positions, sums
+from gridest.power.inputs.injections import injectors, whole_injections, zero_nodes
+from gridest.power.inputs.locate import Places, Words, locate
+from gridest.power.inputs.table import read_measurements
+from gridest.power.inputs.text import distinct, texts
+from gridest.power.meters import ALL_BRANCHES, NO_BRANCH, Meters, Quantity, Readings, Rows
+
+TYPES = np.array([quantity.name.lower() for quantity in Quantity])
+
+
+def resolve(
+    table: Any,
+    grid: Grid,
+    *,
+    zero_injections: str | Iterable[int] = "auxiliary",
+    source: str = "measurements",
+) -> Meters:
+    """Resolve a table, or the path of one, against a whole grid or one area's part of it.
+
+    Readings come in the order of their first rows, and the exact zero injections last. `source`
+    names a table in errors, unless it came from a file.
+    """
+    table = read_measurements(table, source)
+    source = table.attrs["source"]
+
+    def place(row: int) -> str:
+        return f"{source}, row {table.index[row]}"
+
+    def lower_case(column: str) -> Words:
+        codes, words = distinct(table[column], f"{source}, {column}")
+        return codes, np.char.lower(words)
+
+    types, kinds = lower_case("measurement_type"), lower_case("element_type")
+    side_codes, sides = distinct(table["side"], f"{source}, side")
+    index, value, std_dev = (table[name].to_numpy() for name in ("element", "value", "std_dev"))
+    quantity = positions(TYPES, types[1])[types[0]]
+    for row in np.flatnonzero(quantity < 0)[:1]:
+        error = unknown("measurement_type", str(types[1][types[0][row]]), TYPES.tolist())
+        raise InputError(f"{place(row)}: {error}")
+    _check_std_dev(std_dev, value, place)
+    places = locate(grid, kinds, index, (side_codes, np.char.lower(sides)), place)
+
+    is_voltage = quantity <= Quantity.VA
+    on_shunt = ~is_voltage & ~pick(grid.elements.injects, places.element, True)
+    is_injection = ~is_voltage & ~on_shunt & (places.branch < 0)
+    obstacles = _obstacles(grid, places, quantity, std_dev, is_injection)
+    usable = ~np.any(list(obstacles.values()), axis=0)
+
+    scale = _units(grid, places, quantity, is_injection)
+    leader = np.where(usable, np.arange(len(table)), -1)  # the first row of each row's reading
+    spare = np.zeros(len(table), bool)
+    for power in (Quantity.P, Quantity.Q):
+        rows = np.flatnonzero(usable & is_injection & (quantity == power))
+        first, share, spare[rows] = whole_injections(
+            grid, places.take(rows), std_dev[rows], np.isnan(value[rows])
+        )
+        leader[rows] = pick(rows, first)
+        scale[rows] *= share
+    obstacles["blank, and another meter on its element has a value"] = spare
+    obstacles["covers only part of its bus's injection"] = usable & (leader < 0)
+
+    leads = leader == np.arange(len(table))
+    reading = pick(np.cumsum(leads) - 1, leader)
+    node = places.node[leads]
+    branch = np.select([is_injection, is_voltage], [ALL_BRANCHES, NO_BRANCH], places.branch)
+    branch[on_shunt] = NO_BRANCH
+    # A ward's meter already counts the ward's own impedance.
+    own_shunt = pick(grid.elements.shunt, places.element, 0j)
+    counted = np.flatnonzero((reading >= 0) & is_injection & (own_shunt != 0))
+    counted = counted[
+        np.unique(reading[counted] * len(grid.elements) + places.element[counted], True)[1]
+    ]
+    shunt = np.select(
+        [is_injection[leads], on_shunt[leads]], [grid.nodes.shunt[node], own_shunt[leads]]
+    )
+    shunt -= sums(reading[counted], own_shunt[counted], len(node))
+
+    zero = np.repeat(zero_nodes(grid, zero_injections), 2)
+    readings = Readings(
+        quantity=np.append(quantity[leads], np.tile([Quantity.P, Quantity.Q], len(zero) // 2)),
+        node=np.append(node, zero),
+        branch=np.append(branch[leads], np.full(len(zero), ALL_BRANCHES)),
+        shunt=np.append(shunt, grid.nodes.shunt[zero]),
+        exact=np.arange(len(node) + len(zero)) >= len(node),
+    )
+    met = {reason: mask for reason, mask in obstacles.items() if mask.any()}
+    resolved = Rows(
+        number=np.arange(len(table)),
+        name=texts(table["name"], f"{source}, name"),
+        measurement_type=TYPES[quantity],
+        element_type=kinds[1][kinds[0]],
+        element=index,
+        side=sides[side_codes],
+        value=value,
+        std_dev=std_dev,
+        bus=places.bus,
+        reading=reading,
+        scale=np.where(reading >= 0, scale, 0.0),
+        reason=np.select(list(met.values()), list(met), "") if met else np.full(len(table), ""),
+    )
+    return Meters(resolved, readings)
+
+
+def _check_std_dev(std_dev: np.ndarray, value: np.ndarray, place: Callable[[int], str]) -> None:
+    wholly_blank = np.isnan(std_dev) & np.isnan(value)
+    for row in np.flatnonzero(~(std_dev > 0) & ~wholly_blank)[:1]:
+        found = "blank" if np.isnan(std_dev[row]) else f"{std_dev[row]:g}"
+        raise InputError(f"{place(row)}: std_dev must be positive, not {found}")
+    for row in np.flatnonzero((std_dev < 1e-100) | (std_dev > 1e100))[:1]:
+        raise InputError(f"{place(row)}: std_dev {std_dev[row]:g} is outside 1e-100 to 1e100")
+
+
+def _obstacles(
+    grid: Grid, places: Places, quantity: np.ndarray, std_dev: np.ndarray, is_injection: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The rows that can never be used, by reason. The first that applies is reported."""
+    is_current = quantity >= Quantity.I
+    on_branch = places.branch >= 0
+    # Currents cannot be added from their magnitudes, so the element must be alone at its node.
+    at_node = sums(grid.buses.node, injectors(grid), len(grid.nodes) + 1)[places.node]
+    others = at_node - np.where(places.element >= 0, 1, pick(injectors(grid), places.bus_row))
+    return {
+        "its element is out of service": ~pick(grid.elements.in_service, places.element, True),
+        "its branch is out of service or not energized": on_branch & (places.node < 0),
+        "its bus is out of service or not energized": places.node < 0,
+        "blank, with no std_dev": np.isnan(std_dev),
+        "no current flows at an open end": is_current
+        & pick(grid.nodes.auxiliary, places.node, False),
+        "kA need a base voltage, and its bus has none": (quantity == Quantity.I)
+        & ~(pick(grid.nodes.base_kv, places.node, 0.0) > 0),
+        "only part of its bus's current": is_current & is_injection & (others > 0),
+        "the angle of a current drawn from a bus is not modelled": (quantity == Quantity.IA)
+        & is_injection
+        & (pick(grid.elements.sign, places.element, 1) > 0),
+    }
+
+
+def _units(
+    grid: Grid, places: Places, quantity: np.ndarray, is_injection: np.ndarray
+) -> np.ndarray:
+    """What turns each row's value into per unit or radians, flowing out of its node."""
+    degree, power = np.pi / 180, 1 / grid.base_mva
+    scale = np.array([1, degree, power, power, np.sqrt(3) * power, degree])[quantity]
+    current = quantity == Quantity.I
+    scale[current] *= pick(grid.nodes.base_kv, places.node[current], 0.0)
+    drawn = is_injection & ((quantity == Quantity.P) | (quantity == Quantity.Q))
+    scale[drawn] *= -pick(grid.elements.sign, places.element[drawn], 1)
+    return scale
