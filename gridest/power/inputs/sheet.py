@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -43,14 +43,14 @@ class Sheet:
     def __init__(
         self, source: Any, label: str, is_header: IsHeader, expected: str, *, endless: bool = False
     ) -> None:
-        self._frame = source if isinstance(source, pd.DataFrame) else None
+        self.frame = source if isinstance(source, pd.DataFrame) else None
         self._mark = ""  # the decimal mark, once a number has shown it
         self._separator = ""
         self._rows: Iterator[Row] = iter(())
         header: Sequence[Any] = ()
-        if self._frame is not None:
-            self.name = self._frame.attrs.get("source", label)
-            header = self._frame.columns.tolist()
+        if self.frame is not None:
+            self.name = self.frame.attrs.get("source", label)
+            header = self.frame.columns.tolist()
         elif isinstance(source, str | os.PathLike):
             path = Path(source)
             self.name = str(path)
@@ -75,14 +75,20 @@ class Sheet:
             raise InputError(f"{self.name} has {len(found)} columns for {names[0]}")
         return found[0] if found else None
 
-    def rows(self) -> Iterator[Row]:
-        """A file's rows that are not empty, each as wide as the header."""
+    def rows(self, *, complete: bool = False) -> Iterator[Row]:
+        """The rows, each as wide as the header. A file's empty rows are skipped.
+
+        With `complete`, a short line of text is an error: its cells may have slipped.
+        """
+        if self.frame is not None:
+            yield from ((row[0], row[1:]) for row in self.frame.itertuples(name=None))
         width = len(self.titles)
+        least = len(np.trim_zeros(list(map(len, self.titles)), "b")) if complete else 0
         for number, cells in self._rows:
             if not any(map(cell_text, cells)):
                 continue
             if len(cells) != width:
-                if any(map(cell_text, cells[width:])):
+                if any(map(cell_text, cells[width:])) or (self._separator and len(cells) < least):
                     raise InputError(
                         f"{self.name}, row {number}: {len(cells)} cells under {width} headings"
                     )
@@ -91,8 +97,8 @@ class Sheet:
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         """The rows in blocks, indexed by row number, with the columns numbered from 0."""
-        if self._frame is not None:
-            yield self._frame.set_axis(range(len(self.titles)), axis=1)
+        if self.frame is not None:
+            yield self.frame.set_axis(range(len(self.titles)), axis=1)
             return
         rows = self.rows()
         while block := list(islice(rows, CHUNK)):
@@ -101,8 +107,8 @@ class Sheet:
 
     def numbers(self, cells: Any, place: Callable[[int], str]) -> np.ndarray:
         """Cells as finite floats, NaN where blank. `place` names a cell by its position."""
-        if isinstance(cells, pd.Series) and cells.dtype.kind in "fiu":
-            values = cells.to_numpy(float, na_value=np.nan, copy=True)
+        if isinstance(cells, pd.Series | np.ndarray) and cells.dtype.kind in "fiu":
+            values = np.array(cells, float)
         else:
             values = self._parse(list(cells), place)
         for at in np.flatnonzero(np.isinf(values))[:1]:
@@ -118,22 +124,26 @@ class Sheet:
         return values.astype(int)
 
     def _parse(self, cells: list[Any], place: Callable[[int], str]) -> np.ndarray:
-        try:
-            joined = "\0".join(cells)
-            mark = "," if "," in joined else "." if "." in joined else self._mark
-            if self._mark in ("", mark) and "_" not in joined and (mark != "," or self._mark):
-                plain = joined.replace(",", ".").split("\0") if mark == "," else cells
-                if mark != "," or "." not in joined:
-                    values = np.array([cell or "nan" for cell in plain], float)
-                    self._mark = mark
-                    return values
-        except (TypeError, ValueError):
-            pass  # cell by cell, then, to accept more or to name the culprit
-        if not self._mark and self._separator != ";":
-            commas = [c.strip() for c in cells if isinstance(c, str) and "," in c]
-            if not all(map(GROUPED.fullmatch, commas)):
-                self._mark = ","
+        with suppress(TypeError, ValueError):
+            return self._plain(cells)
+        # Cell by cell, then, to accept more or to name the culprit.
+        commas = (cell.strip() for cell in cells if isinstance(cell, str) and "," in cell)
+        if not self._mark and not all(map(GROUPED.fullmatch, commas)):
+            self._mark = ","
         return np.array([self._number(cell, place, at) for at, cell in enumerate(cells)], float)
+
+    def _plain(self, cells: list[str]) -> np.ndarray:
+        """All at once, if all are empty or plain numbers with the table's decimal mark."""
+        joined = "\n".join(cells)
+        if "_" in joined or ("." if self._mark == "," else ",") in joined:
+            raise ValueError
+        texts = joined.replace(",", ".").split("\n") if self._mark == "," else cells
+        values = np.fromiter(map(float, [text or "nan" for text in texts]), float)
+        if len(values) != len(cells):
+            raise ValueError
+        if "." in joined:
+            self._mark = "."
+        return values
 
     def _number(self, cell: Any, place: Callable[[int], str], at: int) -> float:
         if isinstance(cell, int | float | np.number) and not isinstance(cell, bool):

@@ -1,0 +1,282 @@
+"""A stream of scans: new values for the same meters, and branches that switch."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gridest.core.errors import InputError
+from gridest.power.grid import Grid
+from gridest.power.inputs.locate import addressed
+from gridest.power.inputs.sheet import BLANKS, Sheet, heading
+from gridest.power.inputs.text import cell_text
+from gridest.power.meters import Rows
+
+TIME = ("time", "timestamp", "datetime")
+NAME = ("name", "meter")
+IDENTITY = ("measurement_type", "element_type", "element", "side")
+STATUS = re.compile(r"(\w+)\.(\d{1,18})\.in_service")
+STATES = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True, "on": True}
+STATES |= {"0": False, "0.0": False, "0,0": False, "false": False, "no": False, "off": False}
+REMEMBERED_TIMES = 1000  # the first ones, to notice a long table that is sorted by meter
+BLOCK = 1 << 20  # cells of a DataFrame that are converted at once
+
+
+@dataclass(frozen=True)
+class Scan:
+    """All that was measured at one time."""
+
+    time: str
+    values: np.ndarray  # one for each row, in its units; NaN for a meter that dropped out
+    switched: dict[tuple[str, int], bool]  # the status of each branch that this scan states
+
+
+@dataclass(frozen=True)
+class _Switch:
+    """A branch whose status the scans state."""
+
+    key: tuple[str, int]  # as in `Grid.branches`
+    modelled: bool  # both ends have a node
+    fed: bool  # any end is at an energized bus
+
+
+def scan_columns(rows: Rows) -> list[str]:
+    """A heading for each meter: its name, or its key if it has none of its own."""
+    names = rows.name.tolist()
+    uses = Counter(names)
+    reserved = {"", "value", *TIME, *NAME, *IDENTITY}
+    return [
+        name if uses[name] == 1 and heading(name) not in reserved else key
+        for name, key in zip(names, _keys(rows), strict=True)
+    ]
+
+
+def read_scans(
+    source: Any, rows: Rows, grid: Grid, *, ignore_unknown: bool = False
+) -> Iterator[Scan]:
+    """The scans of a wide or long table. A file is read as the scans are taken.
+
+    A meter that a scan does not mention has dropped out of it. With `ignore_unknown`, meters and
+    branches that are not among `rows` or in `grid` are skipped.
+    """
+    if isinstance(source, pd.DataFrame) and not set(TIME) & set(map(heading, source.columns)):
+        timed = isinstance(source.index, pd.DatetimeIndex) or heading(source.index.name) in TIME
+        if timed:
+            source = source.copy(deep=False)
+            source.insert(0, "time", source.index)
+    sheet = Sheet(
+        source, "scans", lambda row: not set(TIME).isdisjoint(row), "a time column", endless=True
+    )
+    directory = _Directory(rows, grid, ignore_unknown)
+    if "value" in sheet.headings and not {*NAME, "element"}.isdisjoint(sheet.headings):
+        return _long(sheet, directory)
+    return _wide(sheet, directory)
+
+
+def _key(measurement_type: str, element_type: str, element: object, side: str) -> str:
+    return f"{measurement_type}.{element_type}.{element}.{side}".lower().removesuffix(".")
+
+
+def _keys(rows: Rows) -> list[str]:
+    """Such as `v.bus.3` and `p.line.12.from`; a second meter in the same place ends in `#2`."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for key in map(_key, *(getattr(rows, name).tolist() for name in IDENTITY)):
+        seen[key] += 1
+        keys.append(key if seen[key] == 1 else f"{key}#{seen[key]}")
+    return keys
+
+
+class _Directory:
+    """What the labels in a table of scans stand for."""
+
+    def __init__(self, rows: Rows, grid: Grid, ignore_unknown: bool) -> None:
+        self.size = len(rows)
+        self.keys = {key: row for row, key in enumerate(_keys(rows))}
+        self._grid, self._ignore_unknown = grid, ignore_unknown
+        self._names: dict[str, list[int]] = {}
+        for row in np.flatnonzero(rows.name != "").tolist():
+            self._names.setdefault(str(rows.name[row]), []).append(row)
+        self._branches: dict[str, pd.Series] = {}
+
+    @cached_property
+    def _folded(self) -> dict[str, list[int]]:
+        folded: dict[str, list[int]] = {}
+        for name, rows in self._names.items():
+            folded.setdefault(name.lower(), []).extend(rows)
+        return folded
+
+    def find(self, label: str, place: str) -> int | _Switch | None:
+        """A row, a branch, or None for a label that is to be skipped."""
+        lower = label.lower()
+        if label not in self._names and lower in self.keys:
+            return self.keys[lower]
+        # Where others' meters are skipped, one that differs only in case may be theirs.
+        named = self._names.get(label) or (not self._ignore_unknown and self._folded.get(lower))
+        if named and len(named) > 1:
+            raise InputError(f"{place}: {len(named)} meters are named {label!r}")
+        if named:
+            return named[0]
+        status = STATUS.fullmatch(lower)
+        if status and (switch := self._switch(status[1], int(status[2]))):
+            return switch
+        if self._ignore_unknown:
+            return None
+        if status:
+            raise InputError(f"{place}: {self._grid.name} has no {status[1]} {status[2]}")
+        example = next(iter(self._names or self.keys), "v.bus.3")
+        raise InputError(f"{place}: no meter is called {label[:80]!r}, as one is {example!r}")
+
+    def _switch(self, kind: str, index: int) -> _Switch | None:
+        branches, buses = self._grid.branches, self._grid.buses
+        if kind not in self._branches:
+            self._branches[kind] = pd.Series(*addressed(branches, kind))
+        if index not in self._branches[kind].index:
+            return None
+        rows = np.atleast_1d(self._branches[kind].loc[index])
+        modelled = bool((branches.node[rows] >= 0).any())
+        fed = modelled or bool(np.isin(buses.index[buses.node >= 0], branches.bus[rows]).any())
+        return _Switch((str(branches.kind[rows[0]]), int(branches.index[rows[0]])), modelled, fed)
+
+
+def _set_status(scan: Scan, switch: _Switch, cell: Any, place: str) -> None:
+    word = cell_text(cell).lower()
+    if word in BLANKS:
+        return
+    if word not in STATES:
+        raise InputError(f"{place}: a status is 1 or 0, true or false, not {word[:40]!r}")
+    if switch.modelled:
+        scan.switched[switch.key] = STATES[word]
+    elif switch.fed and STATES[word]:
+        raise InputError(
+            f"{place}: {switch.key[0]} {switch.key[1]} cannot be switched in, as one of its ends "
+            "is not energized in the grid: start from a grid that has it in service"
+        )
+
+
+def _time(sheet: Sheet, number: Any, cell: Any) -> str:
+    if not (time := cell_text(cell)):
+        raise InputError(f"{sheet.name}, row {number}: the time is blank")
+    return time
+
+
+def _wide(sheet: Sheet, directory: _Directory) -> Iterator[Scan]:
+    time = sheet.column(*TIME)
+    assert time is not None
+    targets: dict[int | _Switch, int] = {}
+    for at, title in enumerate(sheet.titles):
+        if title and at != time:
+            target = directory.find(title, f"{sheet.name}, column {at + 1}")
+            if target is not None and targets.setdefault(target, at) != at:
+                raise InputError(
+                    f"{sheet.name}: columns {targets[target] + 1} and {at + 1} are both {title!r}"
+                )
+    switches = {target: at for target, at in targets.items() if isinstance(target, _Switch)}
+    meters = np.array([target for target in targets if isinstance(target, int)], int)
+    columns = [targets[row] for row in meters.tolist()]
+    if directory.size and not columns:
+        raise InputError(f"{sheet.name} has no column for any of the meters")
+
+    def scans() -> Iterator[Scan]:
+        number = None
+
+        def place(at: int) -> str:
+            return f"row {number}, column {sheet.titles[columns[at]]!r}"
+
+        for number, cells, (when, *states) in _split(sheet, columns, [time, *switches.values()]):
+            scan = Scan(_time(sheet, number, when), np.full(directory.size, np.nan), {})
+            scan.values[meters] = sheet.numbers(cells, place)
+            for (switch, at), cell in zip(switches.items(), states, strict=True):
+                where = f"{sheet.name}, row {number}, column {sheet.titles[at]!r}"
+                _set_status(scan, switch, cell, where)
+            yield scan
+        if number is None:
+            raise InputError(f"{sheet.name} has no scans")
+
+    return scans()
+
+
+def _split(
+    sheet: Sheet, numeric: list[int], other: list[int]
+) -> Iterator[tuple[Any, Any, Sequence[Any]]]:
+    """For each row: its number, its cells in the `numeric` columns, and those in the `other`."""
+    if sheet.frame is None:
+        take = itemgetter(*numeric, *other, 0)  # with one index, it would not give a tuple
+        for number, cells in sheet.rows(complete=True):
+            taken = take(cells)
+            yield number, taken[: len(numeric)], taken[len(numeric) : -1]
+        return
+    step = max(BLOCK // len(sheet.titles), 1)
+    for start in range(0, len(sheet.frame), step):
+        block = sheet.frame.iloc[start : start + step]
+        values = np.ascontiguousarray(block.take(numeric, axis=1).to_numpy())
+        rest = block.take(other, axis=1).itertuples(index=False, name=None)
+        yield from zip(block.index, values, rest, strict=True)
+
+
+def _long(sheet: Sheet, directory: _Directory) -> Iterator[Scan]:
+    time, value = sheet.column(*TIME), sheet.column("value")
+    assert time is not None and value is not None
+    naming = [sheet.column(*NAME), *map(sheet.column, IDENTITY)]
+    if sheet.frame is not None:  # in memory, so the rows of a scan need not stand together
+        order = np.argsort(pd.factorize(sheet.frame.iloc[:, time])[0], kind="stable")
+        sheet.frame = sheet.frame.iloc[order]
+    identify = itemgetter(*(at for at in naming if at is not None))
+    known: dict[Any, tuple[str, int | _Switch | None]] = {}
+
+    def look_up(number: Any, cells: Sequence[Any]) -> tuple[str, int | _Switch | None]:
+        name, *parts = ("" if at is None else cell_text(cells[at]) for at in naming)
+        parts[2:] = [part.removesuffix(".0") for part in parts[2:]]
+        key = _key(*parts)
+        if parts[0].lower() == "in_service":
+            key = f"{parts[1]}.{parts[2]}.in_service"
+        label = name or key
+        found = label, directory.find(label, f"{sheet.name}, row {number}")
+        if len(known) < 100_000 + 2 * directory.size:
+            known[identify(cells)] = found
+        return found
+
+    def gather(when: str, lines: Iterator[tuple[Any, Sequence[Any]]]) -> Scan:
+        scan = Scan(when, np.full(directory.size, np.nan), {})
+        given: dict[int, Any] = {}
+        repeats: Counter[str] = Counter()
+        texts = []
+        for number, cells in lines:
+            label, target = known.get(identify(cells)) or look_up(number, cells)
+            if isinstance(target, _Switch):
+                _set_status(scan, target, cells[value], f"{sheet.name}, row {number}, value")
+                continue
+            if target in given:  # the next meter in the same place, if there is one
+                repeats[label] += 1
+                target = directory.keys.get(f"{label.lower()}#{repeats[label] + 1}")
+                if target is None or target in given:
+                    raise InputError(f"{sheet.name}, row {number}: {label!r} again at time {when}")
+            if target is not None:
+                given[target] = number
+                texts.append(cells[value])
+        numbers = list(given.values())
+        scan.values[list(given)] = sheet.numbers(texts, lambda at: f"row {numbers[at]}, value")
+        return scan
+
+    def scans() -> Iterator[Scan]:
+        earlier: set[str] = set()
+        for when, lines in groupby(sheet.rows(), lambda row: _time(sheet, row[0], row[1][time])):
+            if when in earlier:
+                raise InputError(
+                    f"{sheet.name}, row {next(lines)[0]}: time {when} comes back after another: "
+                    "sort the table by time"
+                )
+            if len(earlier) < REMEMBERED_TIMES:
+                earlier.add(when)
+            yield gather(when, lines)
+        if not earlier:
+            raise InputError(f"{sheet.name} has no scans")
+
+    return scans()

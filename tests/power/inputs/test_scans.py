@@ -1,0 +1,132 @@
+"""Streams of scans, wide and long."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gridest.core.errors import InputError
+from gridest.power.inputs.case import load_case
+from gridest.power.inputs.resolve import resolve
+from gridest.power.inputs.scans import read_scans, scan_columns
+from tests.power.inputs import grids
+
+nan = np.nan
+WIDE = """time,North V,p.line.0.from,p.line.0.from#2,q.bus.2,line.6.in_service
+10:00,1.02,12.5,12.25,-3,
+10:05,,13.5,13.75,-4,1
+"""
+LONG = """time,name,value
+10:00,North V,1.02
+10:00,p.line.0.from,12.5
+10:00,p.line.0.from#2,12.25
+10:00,q.bus.2,-3
+10:05,line.6.in_service,TRUE
+10:05,q.bus.2,-4
+10:05,p.line.0.from,13.5
+10:05,p.line.0.from,13.75
+"""
+LONG_BY_PLACE = """Time;Measurement type;Element type;Element;Side;Value
+10:00;v;bus;0;;1,02
+10:00;p;line;0;from;12,5
+10:00;p;line;0;from;12,25
+10:00;q;bus;2;;-3
+10:05;P;Line;0;From;13,5
+10:05;p;line;0;from;13,75
+10:05;q;bus;2;;-4
+10:05;in_service;line;6;;1
+"""
+
+
+@pytest.fixture(scope="module")
+def setting():
+    grid = load_case(grids.out_of_service()).grid
+    flow = ("p", "line", 0, 0, 0.1, "from")
+    table = grids.table(("v", "bus", 0, 1), flow, flow, ("q", "bus", 2, 0), ("v", "bus", 1, 1))
+    return resolve(table.assign(name=["North V", *[None] * 4]), grid).rows, grid
+
+
+def saved(folder, text):
+    path = folder / "scans.csv"
+    path.write_text(text, "utf-8")
+    return path
+
+
+def check(scans):
+    first, second = scans
+    assert (first.time, first.switched) == ("10:00", {})
+    assert (second.time, second.switched) == ("10:05", {("line", 6): True})
+    np.testing.assert_array_equal(first.values, [1.02, 12.5, 12.25, -3, nan])
+    np.testing.assert_array_equal(second.values, [nan, 13.5, 13.75, -4, nan])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(WIDE, LONG, LONG_BY_PLACE),
+        "\ufeffExport of Monday\n\n" + WIDE.replace(",", "\t").replace("\n", "\r\n\r\n").upper(),
+    ],
+)
+def test_every_form_of_file(setting, tmp_path, text):
+    check(read_scans(saved(tmp_path, text), *setting))
+
+
+@pytest.mark.parametrize("text", [WIDE, LONG])
+def test_frames_and_workbooks(setting, tmp_path, text):
+    frame = pd.read_csv(saved(tmp_path, text))
+    before = frame.copy()
+    check(read_scans(frame, *setting))
+    check(read_scans(frame.set_index("time"), *setting))
+    frame.to_excel(tmp_path / "scans.xlsx", index=False)
+    check(read_scans(tmp_path / "scans.xlsx", *setting))
+    pd.testing.assert_frame_equal(frame, before)
+
+
+def test_headings(setting):
+    assert scan_columns(setting[0]) == [*WIDE.split(",")[1:5], "v.bus.1"]
+
+
+def test_an_area_picks_its_own_meters(setting, tmp_path):
+    rows, grid = setting
+    own, path = rows.take([0, 3]), saved(tmp_path, WIDE.replace("line.6", "line.60"))
+    first, second = read_scans(path, own, grid, ignore_unknown=True)
+    assert first.values.tolist() == [1.02, -3]
+    assert not second.switched
+    with pytest.raises(InputError, match=r"column 3: no meter is called 'p\.line\.0\.from'"):
+        read_scans(path, own, grid)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (WIDE.replace("13.5", "off"), "row 3, column 'p.line.0.from': 'off' is not a number"),
+        (WIDE.replace("13.5", "inf"), "row 3, column 'p.line.0.from': inf is not a finite"),
+        (WIDE.replace("13.5,", ""), "row 3: 5 cells under 6 headings"),
+        (WIDE.replace("13.5", "13,5"), "row 3: 7 cells under 6 headings"),
+        (WIDE.replace("-4,1", "-4,2"), "row 3, column 'line.6.in_service': a status is 1 or 0"),
+        (WIDE.replace("line.6", "line.8"), "row 3, .* line 8 cannot be switched in"),
+        (WIDE.replace("line.6", "line.60"), "has no line 60"),
+        (WIDE.replace("q.bus.2", "v.bus.0"), "columns 2 and 5 are both"),
+        (WIDE.replace("10:05", ""), "row 3: the time is blank"),
+        (WIDE.replace("time", "when"), "no header row with a time column"),
+        (WIDE.splitlines()[0], "has no scans"),
+        (LONG.replace("-4", "x"), "row 7, value: 'x' is not a number"),
+        (LONG + "10:05,q.bus.2,5\n", "row 10: 'q.bus.2' again at time 10:05"),
+        (LONG + "10:00,v.bus.1,1\n", "row 10: time 10:00 comes back"),
+    ],
+)
+def test_errors_name_the_place(setting, tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"scans\.csv.*{message}"):
+        list(read_scans(saved(tmp_path, text), *setting))
+
+
+def test_memory_stays_flat(setting, tmp_path):
+    lines = [WIDE.splitlines()[0], *(f"{time},1.0,2.0,3.0,4.0,1" for time in range(10_000))]
+    scans = read_scans(saved(tmp_path, "\n".join(lines)), *setting)
+    tracemalloc.start()
+    count = sum(1 for _ in scans)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 10_000
+    assert peak < 100_000  # bytes; the file has twice as many
