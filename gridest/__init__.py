@@ -1,1 +1,36 @@
-"""Wide-area power-system state estimation."""
+"""Wide-area power-system state estimation, on a core of decentralized learning algorithms."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gridest.core.errors import GridestError, InputError
+
+if TYPE_CHECKING:
+    from gridest.power.estimate import Estimate, UntrustedEstimate
+    from gridest.power.estimator import Estimator, estimate
+    from gridest.power.split import split
+
+# Loaded on first use: the core's users need no numba, and `--help` should be instant.
+_HOMES = {
+    "Estimate": "gridest.power.estimate",
+    "UntrustedEstimate": "gridest.power.estimate",
+    "Estimator": "gridest.power.estimator",
+    "estimate": "gridest.power.estimator",
+    "split": "gridest.power.split",
+}
+
+__all__ = [
+    "Estimate",
+    "Estimator",
+    "GridestError",
+    "InputError",
+    "UntrustedEstimate",
+    "estimate",
+    "split",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gridest' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

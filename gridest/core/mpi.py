@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +13,11 @@ from numpy.typing import DTypeLike
 from threadpoolctl import threadpool_limits
 
 from gridest.core.errors import InputError
+from gridest.core.membership import Membership, RankLost
 from gridest.core.transport import Transport, launched
+
+_NOTICES = 0  # a tag; data goes under 1 + the epoch
+_LEAVING_SECONDS = 3.0
 
 
 def _load_mpi() -> Any:
@@ -35,58 +40,123 @@ def _load_mpi() -> Any:
 
 
 class MpiTransport(Transport):
-    """Point-to-point messages between ranks, with waits that leave the core to others."""
+    """Point-to-point messages between ranks, with waits that leave the core to others.
+
+    It uses no MPI collective, since one would hang on a lost rank.
+    """
 
     def __init__(self) -> None:
         self._mpi = _load_mpi()
         self._comm = self._mpi.COMM_WORLD
         super().__init__(self._comm.rank, self._comm.size)
         self._status = self._mpi.Status()
+        self._membership = Membership(self.rank, self.size, self._post, self._collect)
+        self._unfinished: list[Any] = []  # requests whose buffers MPI may still touch
+        self._timeout: float | None = None
+        self._false_alarms = 0
         threadpool_limits(1)
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         report = sys.excepthook
 
         def report_and_abort(*error: Any) -> None:
             report(*error)
-            self.abort(1)  # or the other ranks would wait for ever
+            self._abort(1)  # or the other ranks would wait for ever
 
         sys.excepthook = report_and_abort
-
-    def abort(self, status: int) -> NoReturn:
-        """End every rank now."""
-        sys.stdout.flush()
-        sys.stderr.flush()
-        self._comm.Abort(status)
-        os._exit(status)
 
     def swap(
         self, outgoing: Mapping[int, np.ndarray], sources: Iterable[int], dtype: DTypeLike = float
     ) -> dict[int, np.ndarray]:
-        byte = self._mpi.BYTE
-        requests = [
-            self._comm.Isend([np.ascontiguousarray(array, dtype), byte], to, 1)
-            for to, array in outgoing.items()
-        ]
-        awaited, received = list(sources), {}
+        byte, tag = self._mpi.BYTE, 1 + self._membership.epoch
+        awaited, received, requests = list(sources), {}, []
 
         def done() -> bool:
             for source in awaited[:]:
-                if self._comm.Iprobe(source, 1, self._status):
+                if self._comm.Iprobe(source, tag, self._status):
                     buffer = np.empty(self._status.Get_count(byte), np.uint8)
-                    requests.append(self._comm.Irecv([buffer, byte], source, 1))
+                    requests.append(self._comm.Irecv([buffer, byte], source, tag))
                     received[source] = buffer.view(dtype)
                     awaited.remove(source)
             return self._mpi.Request.Testall(requests) and not awaited
 
-        self._wait(done)
+        try:
+            for to, array in outgoing.items():
+                requests.append(
+                    self._comm.Isend([np.ascontiguousarray(array, dtype), byte], to, tag)
+                )
+            self._wait(done)
+        except (RankLost, self._mpi.Exception) as error:  # a fault-tolerant MPI reports a death
+            self._unfinished += requests
+            if self._timeout is None:
+                raise
+            raise RankLost from error
         return received
+
+    @contextmanager
+    def watching(self, timeout: float | None) -> Iterator[None]:
+        self._timeout = timeout
+        try:
+            yield
+        finally:
+            self._timeout = None
+
+    def regroup(self, progress: int) -> int:
+        assert self._timeout is not None
+        before = self.members
+        self.members, progress = self._membership.call_roll(progress, self._timeout / 2)
+        self._false_alarms += self.members == before
+        return progress
+
+    def leave(self, status: int, last_words: str = "") -> int:
+        leaving = self._membership.leave(self.members, _LEAVING_SECONDS)
+        if leaving[0] == self.rank:
+            super().leave(status, last_words)
+        if len(leaving) == self.size and not self._membership.epoch:
+            return status
+        if leaving[0] != self.rank:
+            time.sleep(_LEAVING_SECONDS)  # let the first rank speak
+        self._abort(status)
 
     def _wait(self, done: Callable[[], bool]) -> None:
         """Poll without spinning: a blocking wait would slow a rank that shares the core."""
         start = time.perf_counter()
-        while not any(done() for _ in range(4)):
+        if self._timeout is not None and len(self.members) < self.size:
+            self._watch(0)
+        while not (done() or done() or done() or done()):
             waited = time.perf_counter() - start
             if waited < 2e-4:
                 os.sched_yield()
-            else:
-                time.sleep(min(waited / 8, 1e-3))
+                continue
+            if waited > 1e-2:
+                self._watch(waited)
+            time.sleep(min(waited / 8, 1e-3))
+
+    def _watch(self, waited: float) -> None:
+        # Half the time-out goes on waiting, half on the roll call. A rank that is only slow would
+        # be interrupted for ever, so each call that finds nobody missing doubles the wait.
+        if self._timeout is not None and (
+            self._membership.is_called() or waited > self._timeout / 2 * 2**self._false_alarms
+        ):
+            raise RankLost
+
+    def _post(self, notice: np.ndarray) -> None:
+        for rank in range(self.size):
+            if rank != self.rank:
+                with suppress(self._mpi.Exception):
+                    self._unfinished.append(self._comm.Isend(notice, rank, _NOTICES))
+
+    def _collect(self) -> Iterator[tuple[int, np.ndarray]]:
+        for rank in range(self.size):
+            with suppress(self._mpi.Exception):
+                while rank != self.rank and self._comm.Iprobe(rank, _NOTICES):
+                    notice = np.empty(4, np.int64)
+                    self._comm.Recv(notice, rank, _NOTICES)
+                    yield rank, notice
+
+    def _abort(self, status: int) -> NoReturn:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.1)  # the launcher drops output that it has not yet read
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own report would bury ours
+        self._comm.Abort(status)
+        os._exit(status)

@@ -2,7 +2,9 @@
 
 import os
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -67,6 +69,24 @@ class Transport:
             if raised is not None:
                 raise raised
         return result
+
+    @contextmanager
+    def watching(self, timeout: float | None) -> Iterator[None]:
+        """Within this, a wait raises `RankLost` if a rank falls silent, or one comes back."""
+        yield
+
+    def regroup(self, progress: int) -> int:
+        """After `RankLost`, agree on `members`. Return the furthest member's `progress`."""
+        return progress
+
+    def leave(self, status: int, last_words: str = "") -> int:
+        """Prepare to exit with `status`, printing `last_words` once however many ranks have them.
+
+        If some rank does not come along, the job is ended here.
+        """
+        if last_words:
+            print(last_words, file=sys.stderr)
+        return status
 
     def _swap_objects(self, outgoing: Mapping[int, Any], sources: list[int]) -> list[Any]:
         packed = {to: np.frombuffer(pickle.dumps(item), np.uint8) for to, item in outgoing.items()}

@@ -1,0 +1,128 @@
+"""Passes up and down a spanning tree of the network: one round a level, between neighbours only."""
+
+import heapq
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridest.core.network import Network
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A rooted spanning tree."""
+
+    parent: dict[int, int]  # of every agent but the root
+    children: dict[int, list[int]]
+    levels: list[list[int]]  # agents by depth
+
+    @property
+    def root(self) -> int:
+        return self.levels[0][0]
+
+    @classmethod
+    def grow(cls, root: int, strength: Mapping[int, Mapping[int, float]], shallow: bool) -> "Tree":
+        """Span what `root` reaches by the strongest links, or by the strongest shortest paths."""
+        parent: dict[int, int] = {}
+        children: dict[int, list[int]] = {}
+        levels: list[list[int]] = []
+        frontier = [(0, 0.0, 0, root, root)]
+        while frontier:
+            *_, depth, agent, source = heapq.heappop(frontier)
+            if agent in children:
+                continue
+            children[agent] = []
+            if depth == len(levels):
+                levels.append([])
+            levels[depth].append(agent)
+            if agent != root:
+                parent[agent] = source
+                children[source].append(agent)
+            for other, value in strength[agent].items():
+                heapq.heappush(frontier, (shallow * (depth + 1), -value, depth + 1, other, agent))
+        return cls(parent, children, levels)
+
+
+class OutOfRounds(Exception):
+    """The next exchange would pass the limit on rounds. Every rank meets this at the same point."""
+
+
+class Relay:
+    """Exact, reliable reductions over a tree. Every rank that holds an agent makes each call."""
+
+    def __init__(self, network: Network, tree: Tree) -> None:
+        self.network, self.tree = network, tree
+        self.agents: list[int] = [int(agent) for agent in network.agents]
+        self._local = set(self.agents)
+        self.last_round = math.inf
+
+    def afford(self, rounds: int) -> None:
+        """Check that so many more rounds are allowed."""
+        if self.network.rounds + rounds > self.last_round:
+            raise OutOfRounds
+
+    def up(self, merge: Callable[[int, list[np.ndarray]], np.ndarray]) -> np.ndarray | None:
+        """Each agent merges its children's messages into its own. Return the root's, on its rank."""
+        self.afford(2 * (len(self.tree.levels) - 1))
+        tree = self.tree
+        inbox: dict[tuple[int, int], np.ndarray] = {}
+
+        def merged(agent: int) -> np.ndarray:
+            return merge(agent, [inbox.pop((child, agent)) for child in tree.children[agent]])
+
+        for level in tree.levels[:0:-1]:
+            links = [(agent, tree.parent[agent]) for agent in level]
+            outbox = {link: merged(link[0]) for link in links if link[0] in self._local}
+            inbox.update(self.network.deliver(links, outbox))
+        return merged(tree.root) if tree.root in self._local else None
+
+    def down(
+        self, top: np.ndarray | None, split: Callable[[int, np.ndarray], list[np.ndarray]]
+    ) -> None:
+        """Each agent splits its parent's message, the root `top`, into one for each child."""
+        tree, inbox = self.tree, {} if top is None else {self.tree.root: top}
+        for level in tree.levels:
+            outbox = {
+                (agent, child): message
+                for agent, received in inbox.items()
+                for child, message in zip(tree.children[agent], split(agent, received), strict=True)
+            }
+            if links := [(agent, child) for agent in level for child in tree.children[agent]]:
+                delivered = self.network.deliver(links, outbox)
+                inbox = {child: message for (_, child), message in delivered.items()}
+
+    def announce(self, top: np.ndarray | None) -> np.ndarray:
+        """Tell every agent the root's message."""
+        heard = []
+
+        def hand_on(agent: int, message: np.ndarray) -> list[np.ndarray]:
+            heard.append(message)
+            return [message] * len(self.tree.children[agent])
+
+        self.down(top, hand_on)
+        return heard[0]
+
+    def combine(
+        self, items: list[np.ndarray], merge: Callable[[list[np.ndarray]], np.ndarray]
+    ) -> np.ndarray:
+        """Merge one flat array from each agent, and tell all of them the result."""
+        own = dict(zip(self.agents, items, strict=True))
+        return self.announce(self.up(lambda agent, below: merge([own[agent], *below])))
+
+    def total(self, items: list[np.ndarray]) -> np.ndarray:
+        """The sum over all agents."""
+        return self.combine(items, lambda parts: np.sum(parts, axis=0))
+
+    def share(self, items: list[np.ndarray]) -> list[np.ndarray]:
+        """Every agent's flat array, in the order of agents."""
+        tagged = [
+            np.concatenate([(agent, item.size), item.ravel()], dtype=float)
+            for agent, item in zip(self.agents, items, strict=True)
+        ]
+        rest, found = self.combine(tagged, np.concatenate), {}
+        while len(rest):
+            end = 2 + int(rest[1])
+            found[rest[0]], rest = rest[2:end], rest[end:]
+        return [found[agent] for agent in sorted(found)]

@@ -1,0 +1,145 @@
+"""One control area at work: its scan of meter values, and which of them count."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
+from gridest.power.kernel.sites import Sites
+from gridest.power.kernel.system import System
+from gridest.power.parts import Part
+
+Switches = Mapping[tuple[str, int], bool]  # (kind, index) of a branch: whether it is in service
+
+
+class Area:
+    """Arrays over nodes are in the order of elimination; all others are over `Sites` channels."""
+
+    def __init__(self, part: Part, model: str) -> None:
+        self.part, self.model = part, model
+        self.sites = sites = Sites(part)
+        rows, readings = part.meters.rows, part.meters.readings
+        self.node_at = np.argsort(part.position)  # the part's node at each position
+        self.node_ids = part.node_ids[self.node_at]
+        self.slack_angle = part.grid.nodes.slack_angle[self.node_at]
+
+        count = 2 * len(sites)
+        self.row_channel = np.append(sites.channel, count)[rows.reading]  # `count`: no channel
+        self.first_row = np.full(count + 1, -1)  # names a reading in all areas alike
+        self.first_row[self.row_channel[::-1]] = rows.number[::-1]
+        self.first_row = self.first_row[:-1]
+        self._scale = rows.scale
+        self.variance = self._sum_rows((rows.scale * rows.std_dev) ** 2)
+        self.kind, self.second = np.repeat(sites.kind, 2), np.arange(count) % 2 == 1
+        self.exact, self.modelled = np.zeros((2, count), bool)
+        self.exact[sites.channel] = readings.exact
+        self.modelled[sites.channel] = True
+        self.modelled &= self.exact | (self.variance > 0)
+        if model == "dc":
+            self.modelled &= self.kind == np.where(self.second, VOLTAGE, POWER)
+        self.branch = np.full(count, -1)
+        self.branch[sites.channel] = readings.branch
+
+        self.in_service = part.grid.branches.in_service
+        self.system = System(sites, sites.model(model, self.in_service))
+        self.start: System | None = None  # the linear problem that gives AC its first state
+        self.values = rows.value
+        self.value = np.zeros(count)
+        self.missing = np.ones(count, bool)
+        self.removed = self.none_removed = np.zeros(count, bool)
+        self.reachable = self.modelled  # present, and on the observable part alone
+        self.observable = np.ones(len(self.node_ids), bool)
+        self.undetermined = np.zeros((len(self.node_ids), 2), bool)  # a meter here would help
+        self.reference_angle = np.nan_to_num(self.slack_angle)
+        self.exact_weight = 0.0
+        self.changed = True  # observability needs another look
+
+    def load(self, values: np.ndarray, switches: Switches) -> None:
+        """Take a scan: one value for each row, and the branches that differ from the case."""
+        self.values, self.value = values, self._sum_rows(self._scale * values)
+        missing = np.isnan(self.value)
+        if missing.tobytes() != self.missing.tobytes():
+            self.missing, self.changed = missing, True
+        self.value[missing] = 0
+        branches = self.part.grid.branches
+        in_service = branches.in_service.copy() if switches else branches.in_service
+        for (kind, index), closed in switches.items():
+            in_service[(branches.index == index) & (branches.kind == kind)] = closed
+        self.switch(in_service)
+        if self.removed is not self.none_removed:
+            self.remove(self.none_removed)
+
+    def switch(self, in_service: np.ndarray) -> None:
+        """Set every branch's state."""
+        if in_service is not self.in_service and (in_service != self.in_service).any():
+            self.in_service, self.changed = in_service, True
+            self.system.model = self.sites.model(self.model, in_service)
+
+    @property
+    def present(self) -> np.ndarray:
+        """Channels that have a value, and an equation in this model and state of the branches."""
+        on_live_branch = np.append(self.in_service, True)[self.branch.clip(min=-1)]
+        return self.modelled & ~self.missing & on_live_branch
+
+    @property
+    def used(self) -> np.ndarray:
+        return self.reachable & ~self.removed
+
+    def remove(self, removed: np.ndarray) -> None:
+        """Weigh every reachable channel but these."""
+        self.removed, self.start = removed, None
+        weight = np.divide(1, self.variance, out=np.zeros(len(removed)), where=self.variance > 0)
+        weight[self.exact] = self.exact_weight
+        self.system.weight = np.where(self.used, weight, 0).reshape(-1, 2)
+
+    def aim(self, cold: bool) -> None:
+        """Hand the scan to the system. A warm start keeps the state and the multipliers."""
+        system, exact = self.system, self.sites.exact
+        target = self.value.reshape(-1, 2)
+        if cold:
+            system.state = 1j * self.reference_angle
+        elif len(exact):
+            target = target.copy()
+            target[exact] = system.target[exact]
+        system.target, system.variances, system.moved = target, None, 0.0
+
+    def advance(self, size: float) -> None:
+        """Take the system's step, and move the multipliers that make zero injections exact."""
+        system, exact = self.system, self.sites.exact
+        if len(exact):
+            system.target = system.target.copy()
+            system.target[exact] = system.residual[exact] - system.predict(exact)
+        system.advance(size)
+
+    def starting_problem(self, typical_weight: float) -> System:
+        """The linear problem for this scan. Its factor does not depend on the values."""
+        sites, value = self.sites, self.value.reshape(-1, 2)
+        if self.start is None:
+            weight = self.system.weight.copy()
+            weight[sites.exact] = np.minimum(weight[sites.exact], 100 * typical_weight)
+            # A measured angle is known only up to a whole turn, so it has little say here.
+            weight[:, 1][sites.kind == VOLTAGE] *= 1e-4
+            self._phasors = np.flatnonzero((sites.kind == CURRENT) & weight.all(1))
+            self._angles = np.flatnonzero((sites.kind == VOLTAGE) & (weight[:, 1] > 0))
+            self._oriented = np.isin(sites.at[self._phasors], sites.at[self._angles])
+            phasor_weight = weight[self._phasors, 0] * np.where(self._oriented, 1, 1e-6)
+            weight[sites.kind == CURRENT] = 0
+            weight[self._phasors] = phasor_weight[:, None]
+            self.start = System(sites, sites.model("start", self.in_service))
+            self.start.weight, self.start.held = weight, self.system.held
+        if len(self._phasors):  # as powers, at 1 pu and the angle measured at the same node
+            angle = np.zeros(len(self.node_ids))
+            angle[sites.at[self._angles]] = value[self._angles, 1]
+            size, direction = value[self._phasors].T
+            power = (
+                self._oriented * size * np.exp(1j * (angle[sites.at[self._phasors]] - direction))
+            )
+            value = value.copy()
+            value[self._phasors] = power.view(float).reshape(-1, 2)
+        self.start.target, self.start.state = value, self.system.state
+        return self.start
+
+    def _sum_rows(self, terms: np.ndarray) -> np.ndarray:
+        return np.bincount(self.row_channel, terms, 2 * len(self.sites) + 1)[:-1].astype(
+            float, copy=False
+        )

@@ -1,0 +1,154 @@
+"""Which nodes the meters determine, by the rank of the decoupled model.
+
+Arbitrary reactances and unit weights keep that model well scaled, so a zero pivot is plain to see.
+Moving the unknowns that have no pivot then moves exactly the nodes that are not determined.
+"""
+
+import numpy as np
+
+from gridest.power.area import Area
+from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
+from gridest.power.kernel.system import System
+from gridest.power.methods.sweep import Totals
+from gridest.power.team import Census, Team
+
+_ZERO_PIVOT = 1e-9
+_STILL = 1e-7  # of a movement of about 1
+_EXACT = 1e5  # the weight of a zero injection, against a typical power reading's
+
+
+def analyse(team: Team) -> Census:
+    """Settle which channels count and which unknowns are held, and weigh the systems."""
+    probes = [_begin(area) for area in team.areas]
+    totals, references = _probe(team, probes), []
+    if totals.lost:
+        _note_missing_meters(team, probes)
+        if references := _choose_references(team, probes):
+            totals = _probe(team, probes)
+    while totals.lost:
+        for area, probe in zip(team.areas, probes, strict=True):
+            _set_aside(area, probe)
+        totals = _probe(team, probes)
+
+    *counts, powers, log_variance = totals.tally
+    typical_weight = float(np.exp(-log_variance / powers)) if powers else 1e4
+    for area, probe in zip(team.areas, probes, strict=True):
+        area.system.held, area.exact_weight = probe.held, _EXACT * typical_weight
+        area.changed = False
+        area.remove(area.none_removed)
+    readings, unknowns, unobservable, exact = map(int, counts)
+    return Census(readings, unknowns, unobservable, exact, typical_weight, references)
+
+
+def _begin(area: Area) -> System:
+    probe = System(area.sites, area.sites.model("structure", area.in_service), _ZERO_PIVOT)
+    probe.held[:, 0], probe.held[:, 1] = area.model == "dc", np.isfinite(area.slack_angle)
+    area.reachable, area.reference_angle = area.present, np.nan_to_num(area.slack_angle)
+    area.observable, area.undetermined = np.ones(len(probe.held), bool), np.zeros_like(probe.held)
+    return probe
+
+
+def _probe(team: Team, probes: list[System]) -> Totals:
+    """Leave in each probe's `step` a movement that no meter would notice."""
+    tallies = []
+    for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
+        pairs = area.reachable.reshape(-1, 2)
+        # A current's magnitude alone does not say which way the power flows.
+        counts = (area.sites.kind != CURRENT) | (pairs[:, 0] & pairs[:, 1])
+        probe.weight = (pairs & counts[:, None]).astype(float)
+        is_power = (area.kind == POWER) | ((area.kind == CURRENT) & ~area.second)
+        variance = area.variance[area.reachable & is_power & ~area.exact]
+        tallies.append(
+            [
+                np.count_nonzero(area.reachable),
+                np.count_nonzero(~probe.held[mine]),
+                np.count_nonzero(mine & ~area.observable & ~_auxiliary(area)),
+                np.count_nonzero(area.reachable & area.exact),
+                len(variance),
+                np.log(variance).sum(),
+            ]
+        )
+    ids = [area.node_ids for area in team.areas]
+    return team.sweep.solve(probes, True, tallies=tallies, shake=ids)[0]
+
+
+def _set_aside(area: Area, probe: System) -> None:
+    """Hold the nodes that moved, and drop the readings that depend on them."""
+    sites = area.sites
+    area.observable = area.observable & (abs(probe.step[0]) < _STILL)
+    probe.held[~area.observable] = True
+    depends = probe.model.y != 0
+    depends[sites.own] = True
+    touches = np.logical_or.reduceat(depends & ~area.observable[sites.node], sites.start[:-1])
+    area.reachable = area.reachable & ~np.repeat(touches, 2)
+
+
+def _note_missing_meters(team: Team, probes: list[System]) -> None:
+    """A voltage meter for each zero pivot is a smallest set that restores observability."""
+    lists = []
+    for agent in team.relay.agents:
+        front = team.sweep.fronts.get(agent)
+        node, half = np.nonzero(front.factor.dropped) if front else np.empty((2, 0), int)
+        lists.append(2 * front.nodes[node] + half if front else node)
+    on_border = np.concatenate(team.relay.share(lists))
+    for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
+        pivots = probe.factor.dropped | np.isin(2 * area.node_ids[:, None] + (0, 1), on_border)
+        area.undetermined = pivots & mine[:, None]
+        # No meter can stand at a star point: take the bus beside it that moves most.
+        auxiliary, sites = _auxiliary(area), area.sites
+        moved = abs(probe.step[0].view(float).reshape(-1, 2)) * ~auxiliary[:, None]
+        for node, half in np.argwhere(area.undetermined & auxiliary[:, None]):
+            for s in sites.exact[sites.at[sites.exact] == node]:
+                beside = sites.node[sites.start[s] : sites.start[s + 1]]
+                free = moved[beside, half] * ~area.undetermined[beside, half]
+                area.undetermined[beside[free.argmax()], half] |= free.max() > _STILL
+
+
+def _choose_references(team: Team, probes: list[System]) -> list[int]:
+    """Where nothing is tied to an island's slack, its largest rigid group gets a reference."""
+    lists = []
+    for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
+        nodes = np.flatnonzero(mine & ~_auxiliary(area))
+        island = area.part.grid.nodes.island[area.node_at[nodes]]
+        angle, ones = probe.step[0].imag[nodes], np.ones(len(nodes))
+        groups = _merge_groups(np.column_stack([island, angle, ones, area.node_ids[nodes]]))
+        on_border = np.isin(groups[:, 3], area.part.border)
+        lists.append(groups[(groups[:, 2] > 1) | on_border | (abs(groups[:, 1]) < _STILL)])
+    groups = _merge_groups(np.concatenate(team.relay.share(lists)).reshape(-1, 4))
+    chosen = {}
+    for island in np.unique(groups[:, 0]):
+        own = groups[groups[:, 0] == island]
+        _, _, size, node = own[np.lexsort((own[:, 3], -own[:, 2]))[0]]
+        if size > 1 and own[abs(own[:, 1]) < _STILL, 2].sum() <= 1:
+            chosen[island] = node
+    if not chosen:
+        return []
+
+    named = []
+    for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
+        part = area.part
+        cut_off = np.isin(part.grid.nodes.island[area.node_at], list(chosen))
+        stranded = cut_off & (abs(probe.step[0].imag) < _STILL)
+        is_reference = np.isin(area.node_ids, list(chosen.values()))
+        # What little hangs on the slack would have angles in another frame.
+        area.reachable = area.reachable & ~(
+            np.repeat(stranded[area.sites.at], 2) & (area.kind == VOLTAGE) & area.second
+        )
+        probe.held[:, 1] = (probe.held[:, 1] & ~stranded) | is_reference
+        index = np.append(part.grid.buses.index, part.far_buses.index)
+        node = np.append(part.grid.buses.node, part.far_buses.node)
+        here = area.node_at[is_reference & mine]
+        named.append(np.array([bus for n in here for bus in index[node == n][:1]]))
+    return sorted(int(bus) for bus in np.concatenate(team.relay.share(named)))
+
+
+def _merge_groups(groups: np.ndarray) -> np.ndarray:
+    """Merge rows of (island, movement, size, lowest node) that move as one."""
+    groups = groups[np.lexsort((groups[:, 1], groups[:, 0]))]
+    first = np.flatnonzero((abs(np.diff(groups[:, :2], axis=0, prepend=np.inf)) > _STILL).any(1))
+    sizes, lowest = np.add.reduceat(groups[:, 2], first), np.minimum.reduceat(groups[:, 3], first)
+    return np.column_stack([groups[first, :2], sizes, lowest])
+
+
+def _auxiliary(area: Area) -> np.ndarray:
+    return area.part.grid.nodes.auxiliary[area.node_at]

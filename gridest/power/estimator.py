@@ -1,0 +1,256 @@
+"""The estimator as users call it."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gridest.core.errors import InputError, unknown
+from gridest.core.transport import Transport, world
+from gridest.power.area import Switches
+from gridest.power.estimate import Context, Estimate
+from gridest.power.parts import Layout, Part
+from gridest.power.runner import TABLES, Request, Runner
+from gridest.power.settings import Settings
+from gridest.power.split import check_ranks, for_area, open_split, refresh
+
+if TYPE_CHECKING:
+    from gridest.power.setup import Study
+
+_SPLIT = ("bus", "counts")  # all that leaves an operator's rank by default
+
+
+class Estimator:
+    """Set up once, then solve for any number of scans. Under `mpirun` every rank makes each call.
+
+    net: a pandapower net, a case name, a .json, .m or .mat file, or a folder written by `split`.
+    measurements: a table or its path. By default the net's own, or else a simulated one.
+    areas: a number, "case", or a bus,area table or mapping. By default one for each rank, or 8.
+    links: who may talk to whom, as a graph, pairs or a table of area names. By default the ties.
+    plan, noise: the meter plan ("full", "scada" or "pmu") and error scale of a simulation.
+    zero_injections: "auxiliary", "empty" (also buses with nothing attached) or a list of buses.
+    collect: which tables travel between ranks; by default all, or for a split folder only "bus".
+    leader_only: bring those tables to the leading rank alone.
+    settings: see `Settings`.
+    """
+
+    def __init__(
+        self,
+        net: Any,
+        measurements: Any = None,
+        *,
+        areas: Any = None,
+        links: Any = None,
+        plan: str | None = None,
+        noise: float | None = None,
+        zero_injections: Any = "auxiliary",
+        collect: Sequence[str] | None = None,
+        leader_only: bool = False,
+        transport: Transport | None = None,
+        **settings: Any,
+    ) -> None:
+        chosen, self.transport = Settings(**settings), transport or world()
+        self.is_split = isinstance(net, str | os.PathLike) and Path(net).is_dir()
+        study, notes = None, []
+        if self.is_split:
+            fixed = {"areas": areas, "links": links, "plan": plan, "noise": noise}
+            for option in [name for name, value in fixed.items() if value is not None]:
+                raise InputError(f"{option} was fixed when {net} was split")
+            if chosen.method == "central":
+                raise InputError("separate areas have no central solver: sweep gives its estimate")
+            files, placement = open_split(Path(net), self.transport)
+            parts, simulated = [file.part for file in files], files[0].simulated
+            layout, name = parts[0].layout, parts[0].grid.name
+            if measurements is not None:
+                parts, fresh = refresh(parts, measurements, self.transport)
+                if stale := [area for area in layout.names if area not in fresh]:
+                    notes.append(f"no fresh values for area {', '.join(stale)}: the stored ones")
+                simulated &= bool(stale)
+        else:
+
+            def read() -> tuple["Study", list[Part]] | None:
+                if not self.transport.leads:
+                    return None
+                from gridest.power.setup import divide, read_study
+
+                simulation = {"plan": plan, "noise": noise}
+                study = read_study(
+                    net, measurements, chosen.model, chosen.seed, zero_injections, **simulation
+                )
+                ranks, centralized = self.transport.size, chosen.method == "central"
+                count = ranks if areas is None and ranks > 1 and not centralized else areas
+                parts = divide(study, count, links, centralized)
+                check_ranks(1 if centralized else ranks, len(parts))
+                return study, parts
+
+            study, parts = self.transport.together(read) or (None, [])
+            about = study and (parts[0].layout, study.grid.name, study.truth is not None)
+            layout, name, simulated = self.transport.broadcast(about)  # type: ignore[misc]
+            placement, ranks = _balance(layout, self.transport.size), range(self.transport.size)
+            self._rows_of = [part.meters.rows.number for part in parts]
+            shares = [[part for part in parts if placement[part.area] == rank] for rank in ranks]
+            parts = self.transport.scatter(shares)
+
+        chosen = chosen.for_border(len(np.unique(np.concatenate(layout.borders))))
+        self.context = Context(
+            name, chosen, layout, self.transport.size, simulated, tuple(notes), study
+        )
+        self._parts = parts
+        self._collect = collect if collect is not None else _SPLIT if self.is_split else TABLES
+        self._runner = Runner(parts, layout, placement, chosen, self.transport, not leader_only)
+
+    def solve(
+        self,
+        values: ArrayLike | None = None,
+        warm_start: bool = False,
+        *,
+        switches: Switches | None = None,
+        silent: Collection[Any] = (),
+        variances: bool = True,
+    ) -> Estimate:
+        """Estimate one scan.
+
+        values: one for each row of the table, in its units; NaN for a meter that dropped out.
+        warm_start: begin from the last estimate, and keep factorizations while they serve.
+        switches: such as {("line", 12): False}, for branches that differ from the case.
+        silent: names of areas to treat as silent.
+        variances: False leaves standard deviations blank, which saves distributed methods work.
+        """
+        if values is None:
+            by_area = {part.area: part.meters.rows.value for part in self._parts}
+        else:
+            values = self._checked(values)
+            by_area = self._by_area(values)
+        if switches:
+            self._check_switches(switches)
+        request = Request(
+            by_area, switches or {}, self._numbers(silent), warm_start, variances, self._collect
+        )
+        findings = self._runner.run(request)
+        findings.as_simulated = values is None and not switches
+        comparable = self.context.study is not None and "trace" in self._collect
+        centralized = (
+            partial(self._centralized, values, request, findings.silent) if comparable else None
+        )
+        return Estimate(self.context, findings, centralized)
+
+    def stream(
+        self,
+        scans: Any,
+        *,
+        outages: Mapping[Any, Collection[int]] | None = None,
+        variances: bool = False,
+    ) -> Iterator[Estimate]:
+        """Estimate each scan of a table as it is read, starting from the one before.
+
+        outages: for an area's name, the scans (from 0) in which to treat it as silent.
+        """
+        outages = outages or {}
+        self._numbers(outages)
+        collect = [table for table in self._collect if table == "bus"]
+        for number, (time, by_area, switches) in enumerate(self._read(scans)):
+            silent = self._numbers([name for name, during in outages.items() if number in during])
+            findings = self._runner.run(
+                Request(by_area, switches, silent, True, variances, collect)
+            )
+            if not findings.missed:
+                yield Estimate(self.context, findings, time=time)
+
+    def _read(self, scans: Any) -> Iterator[tuple[str, dict[int, np.ndarray], Switches]]:
+        """Each rank reads the scans itself, so that none depends on another for its values."""
+        from gridest.power.inputs.scans import read_scans
+
+        if not self.is_split:
+            study = self.context.study
+            rows, grid = self.transport.broadcast(study and (study.meters.rows, study.grid))  # type: ignore[misc]
+            for scan in read_scans(scans, rows, grid):
+                yield scan.time, self._by_area(scan.values), scan.switched
+            return
+        readers = [
+            read_scans(for_area(scans, part), part.meters.rows, part.grid, ignore_unknown=True)
+            for part in self._parts
+        ]
+        for own in zip(*readers, strict=False):
+            by_area = {part.area: scan.values for part, scan in zip(self._parts, own, strict=True)}
+            yield own[0].time, by_area, {k: v for scan in own for k, v in scan.switched.items()}
+
+    def _by_area(self, values: np.ndarray) -> dict[int, np.ndarray]:
+        if len(self.context.layout.names) == 1:
+            return {0: values}
+        return {part.area: values[part.meters.rows.number] for part in self._parts}
+
+    def _checked(self, values: ArrayLike) -> np.ndarray:
+        rows = self.context.layout.rows
+        try:
+            numbers = np.array(values, float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"values must be numbers: {error}") from None
+        if numbers.shape != (rows,):
+            raise InputError(f"expected {rows} values, one for each row, not shape {numbers.shape}")
+        if np.isinf(numbers).any():
+            raise InputError(f"the value for row {np.isinf(numbers).argmax()} is infinite")
+        return numbers
+
+    def _check_switches(self, switches: Switches) -> None:
+        known = [
+            key
+            for part in self._parts
+            for key in switches
+            if (
+                (part.grid.branches.kind == key[0])
+                & (part.grid.branches.index == key[1])
+                & (part.grid.branches.node[:, 0] >= 0)
+            ).any()
+        ]
+        for key in set(switches).difference(*self.transport.allgather(known)):
+            raise InputError(f"switches: there is no {key[0]} {key[1]} between energized buses")
+
+    def _numbers(self, areas: Collection[Any]) -> list[int]:
+        names = self.context.layout.names
+        for area in areas:
+            if str(area) not in names:
+                raise unknown("area", area, names)
+        return [names.index(str(area)) for area in areas]
+
+    @cached_property
+    def _central_runner(self) -> Runner:
+        from gridest.power.cut import whole
+
+        study, settings = self.context.study, self.context.settings
+        assert study is not None
+        part = whole(study.grid, study.meters)
+        central = Settings(settings.model, "central", 1e-11, bad_data=settings.bad_data)
+        return Runner([part], part.layout, [0], central, Transport())
+
+    def _centralized(
+        self, values: np.ndarray | None, request: Request, silent: list[int]
+    ) -> Estimate:
+        """The reference for gaps, from the meters of the areas that took part."""
+        assert self.context.study is not None
+        values = self.context.study.meters.rows.value if values is None else values
+        values = values.copy()
+        for area in silent:
+            values[self._rows_of[area]] = np.nan
+        alone = request._replace(values={0: values}, silent=(), warm=False, variances=False)
+        return Estimate(self.context, self._central_runner.run(alone))
+
+
+def estimate(net: Any, measurements: Any = None, **options: Any) -> Estimate:
+    """Estimate the state of `net` once. The options are `Estimator`'s."""
+    return Estimator(net, measurements, **options).solve()
+
+
+def _balance(layout: Layout, ranks: int) -> list[int]:
+    """Each area's rank: its own number if ranks suffice, else the least loaded, largest first."""
+    placement, load = list(range(len(layout.sizes))), [0] * ranks
+    if len(placement) > ranks:
+        for area in sorted(placement, key=lambda area: -layout.sizes[area]):
+            placement[area] = load.index(min(load))
+            load[placement[area]] += layout.sizes[area]
+    return placement

@@ -1,0 +1,252 @@
+"""Compiled loops of a sparse L D Lᵀ factorization in 2×2 blocks.
+
+A matrix is its lower triangle by columns: column j is `start[j]:start[j + 1]`, diagonal first, in
+`row` and in `block`, whose rows are (a00, a01, a10, a11). A vector holds each pair of unknowns as
+one complex number. Only the first `count` columns are eliminated, which leaves the Schur
+complement in the others.
+"""
+
+import numpy as np
+from numpy import ndarray as Array
+
+from gridest.power.kernel.jit import compiled
+
+
+@compiled("i8, u4[], u4[]")
+def fill_pattern(size: int, clique_start: Array, member: Array) -> tuple[Array, Array]:
+    """The factor's pattern for a sum of dense cliques, each with its members ascending."""
+    # A clique need only be given to its first column: elimination hands the rest on.
+    first_clique = np.full(size, -1, np.int64)
+    next_clique = np.empty(len(clique_start), np.int64)
+    for c in range(len(clique_start) - 1):
+        if clique_start[c + 1] > clique_start[c] + 1:
+            j = member[clique_start[c]]
+            next_clique[c], first_clique[j] = first_clique[j], c
+    first_child = np.full(size, -1, np.int64)
+    next_child = np.empty(size, np.int64)
+    seen = np.full(size, -1, np.int64)
+    start = np.zeros(size + 1, np.uint32)
+    row = np.empty(16 * size, np.uint32)
+    end = 0
+    for j in range(size):
+        if end + size > len(row):
+            longer = np.empty(2 * len(row), np.uint32)
+            for p in range(end):
+                longer[p] = row[p]
+            row = longer
+        row[end], seen[j] = j, j
+        end += 1
+        k = first_child[j]
+        while k >= 0:
+            for p in range(start[k] + 1, start[k + 1]):
+                if seen[row[p]] != j:
+                    row[end], seen[row[p]] = row[p], j
+                    end += 1
+            k = next_child[k]
+        c = first_clique[j]
+        while c >= 0:
+            for p in range(clique_start[c], clique_start[c + 1]):
+                if seen[member[p]] != j:
+                    row[end], seen[member[p]] = member[p], j
+                    end += 1
+            c = next_clique[c]
+        for p in range(start[j] + 2, end):  # insertion sort: the runs are sorted already
+            i, q = row[p], p
+            while row[q - 1] > i:
+                row[q] = row[q - 1]
+                q -= 1
+            row[q] = i
+        start[j + 1] = end
+        if end > start[j] + 1:
+            parent = row[start[j] + 1]
+            next_child[j], first_child[parent] = first_child[parent], j
+    return start, row[:end].copy()
+
+
+@compiled("u4[], u4[], u4[], u4[]")
+def locate_pairs(start: Array, row: Array, clique_start: Array, member: Array) -> Array:
+    """Where each clique's lower triangle lies, by columns. ~p is the transpose of block p."""
+    total = 0
+    for c in range(len(clique_start) - 1):
+        size = np.int64(clique_start[c + 1]) - np.int64(clique_start[c])
+        total += size * (size + 1) // 2
+    place = np.empty(total, np.int32)
+    n = 0
+    for c in range(len(clique_start) - 1):
+        for b in range(clique_start[c], clique_start[c + 1]):
+            place[n] = start[member[b]]
+            n += 1
+            for a in range(b + 1, clique_start[c + 1]):
+                i, j = max(member[a], member[b]), min(member[a], member[b])
+                low, high = np.int64(start[j]), np.int64(start[j + 1]) - 1
+                while low < high:
+                    middle = (low + high) >> 1
+                    if row[middle] < i:
+                        low = middle + 1
+                    else:
+                        high = middle
+                place[n] = low if member[a] > member[b] else ~low
+                n += 1
+    return place
+
+
+@compiled("f8[,], i4[], f8[,], b1")
+def move_clique(block: Array, place: Array, clique: Array, inwards: bool) -> None:
+    """Add a packed clique to the matrix, or copy it out."""
+    for n in range(len(place)):
+        p, upper, lower = (place[n], 1, 2) if place[n] >= 0 else (np.int32(~place[n]), 2, 1)
+        for inside, outside in ((0, 0), (upper, 1), (lower, 2), (3, 3)):
+            if inwards:
+                block[p, inside] += clique[n, outside]
+            else:
+                clique[n, outside] = block[p, inside]
+
+
+@compiled("u4[], u4[], i8")
+def list_by_rows(start: Array, row: Array, count: int) -> tuple[Array, Array]:
+    """For each row, the (column, position) of its blocks in eliminated columns."""
+    row_start = np.zeros(len(start) + 1, np.uint32)
+    for k in range(count):
+        for p in range(start[k] + 1, start[k + 1]):
+            row_start[row[p] + 2] += 1
+    for i in range(len(start)):
+        row_start[i + 1] += row_start[i]
+    left = np.empty((np.int64(row_start[len(start)]), 2), np.uint32)
+    for k in range(count):
+        for p in range(start[k] + 1, start[k + 1]):
+            n = row_start[row[p] + 1]
+            left[n, 0], left[n, 1] = k, p
+            row_start[row[p] + 1] += 1
+    return row_start, left
+
+
+@compiled("u4[], u4[], u4[], u4[,], i8, f8, f8[,], f8[,], b1[,]")
+def factorize(
+    start: Array,
+    row: Array,
+    row_start: Array,
+    left: Array,
+    count: int,
+    floor: float,
+    block: Array,
+    inverse: Array,
+    dropped: Array,
+) -> int:
+    """Overwrite `block` with L and D, and `inverse` with D⁻¹. Return how many pivots dropped.
+
+    An unknown whose pivot is not above `floor` is not determined. It is held, and marked.
+    """
+    where = np.empty(len(start), np.uint32)
+    lost = 0
+    for j in range(len(start) - 1):
+        top, bottom = start[j], start[j + 1]
+        for p in range(top, bottom):
+            where[row[p]] = p
+        for n in range(row_start[j], row_start[j + 1]):
+            k, at = left[n, 0], left[n, 1]
+            d = start[k]
+            # T = D_k L_jkᵀ, then column j loses L_ik T.
+            t00 = block[d, 0] * block[at, 0] + block[d, 2] * block[at, 1]
+            t01 = block[d, 0] * block[at, 2] + block[d, 2] * block[at, 3]
+            t10 = block[d, 2] * block[at, 0] + block[d, 3] * block[at, 1]
+            t11 = block[d, 2] * block[at, 2] + block[d, 3] * block[at, 3]
+            for p in range(at, start[k + 1]):
+                l00, l01, l10, l11 = block[p, 0], block[p, 1], block[p, 2], block[p, 3]
+                q = where[row[p]]
+                block[q, 0] -= l00 * t00 + l01 * t10
+                block[q, 1] -= l00 * t01 + l01 * t11
+                block[q, 2] -= l10 * t00 + l11 * t10
+                block[q, 3] -= l10 * t01 + l11 * t11
+        if j >= count:
+            continue
+        first = 1 / block[top, 0] if block[top, 0] > floor else 0.0
+        slope = block[top, 2] * first
+        pivot = block[top, 3] - slope * block[top, 2]
+        second = 1 / pivot if pivot > floor else 0.0
+        dropped[j, 0], dropped[j, 1] = first == 0, second == 0
+        lost += (first == 0) + (second == 0)
+        i00, i01, i11 = first + slope * slope * second, -slope * second, second
+        inverse[j, 0], inverse[j, 1], inverse[j, 2] = i00, i01, i11
+        for p in range(top + 1, bottom):
+            a00, a01, a10, a11 = block[p, 0], block[p, 1], block[p, 2], block[p, 3]
+            block[p, 0], block[p, 1] = a00 * i00 + a01 * i01, a00 * i01 + a01 * i11
+            block[p, 2], block[p, 3] = a10 * i00 + a11 * i01, a10 * i01 + a11 * i11
+    return lost
+
+
+@compiled("u4[], u4[], i8, f8[,], f8[,], c16[,], c16[,]")
+def forward(
+    start: Array, row: Array, count: int, block: Array, inverse: Array, side: Array, scaled: Array
+) -> float:
+    """Overwrite each right-hand `side` b with z = L⁻¹b, set `scaled` to D⁻¹z; return Σ zᵀD⁻¹z."""
+    energy = 0.0
+    for n in range(len(side)):
+        z, y = side[n], scaled[n]
+        for j in range(count):
+            a, b = z[j].real, z[j].imag
+            if a == 0 and b == 0:
+                y[j] = 0
+                continue
+            y[j] = complex(
+                inverse[j, 0] * a + inverse[j, 1] * b, inverse[j, 1] * a + inverse[j, 2] * b
+            )
+            energy += a * y[j].real + b * y[j].imag
+            for p in range(start[j] + 1, start[j + 1]):
+                z[row[p]] -= complex(
+                    block[p, 0] * a + block[p, 1] * b, block[p, 2] * a + block[p, 3] * b
+                )
+    return energy
+
+
+@compiled("u4[], u4[], i8, f8[,], c16[]")
+def backward(start: Array, row: Array, count: int, block: Array, x: Array) -> float:
+    """Overwrite the eliminated part of x with L⁻ᵀx, given the rest. Return its largest entry."""
+    largest = 0.0
+    for j in range(len(x) - 1, -1, -1):
+        a, b = x[j].real, x[j].imag
+        if j < count:
+            for p in range(start[j] + 1, start[j + 1]):
+                below = x[row[p]]
+                a -= block[p, 0] * below.real + block[p, 2] * below.imag
+                b -= block[p, 1] * below.real + block[p, 3] * below.imag
+            x[j] = complex(a, b)
+        largest = max(largest, abs(a), abs(b))
+    return largest
+
+
+@compiled("u4[], u4[], i8, f8[,], f8[,], f8[,]")
+def select_inverse(
+    start: Array, row: Array, count: int, block: Array, inverse: Array, z: Array
+) -> None:
+    """Takahashi's recursion: fill the eliminated columns of the inverse `z`, given the rest."""
+    where = np.zeros(len(start), np.uint32)
+    for j in range(count - 1, -1, -1):
+        top, bottom = start[j], start[j + 1]
+        for p in range(top + 1, bottom):
+            where[row[p]] = p
+        d00, d01, d11 = inverse[j, 0], inverse[j, 1], inverse[j, 2]
+        for p in range(top + 1, bottom):
+            k = row[p]
+            l00, l01, l10, l11 = block[p, 0], block[p, 1], block[p, 2], block[p, 3]
+            d = start[k]
+            s00 = z[p, 0] - z[d, 0] * l00 - z[d, 1] * l10
+            s01 = z[p, 1] - z[d, 0] * l01 - z[d, 1] * l11
+            s10 = z[p, 2] - z[d, 2] * l00 - z[d, 3] * l10
+            s11 = z[p, 3] - z[d, 2] * l01 - z[d, 3] * l11
+            for n in range(d + 1, start[k + 1]):
+                q = where[row[n]]
+                if top < q < bottom:
+                    z00, z01, z10, z11 = z[n, 0], z[n, 1], z[n, 2], z[n, 3]
+                    z[q, 0] -= z00 * l00 + z01 * l10
+                    z[q, 1] -= z00 * l01 + z01 * l11
+                    z[q, 2] -= z10 * l00 + z11 * l10
+                    z[q, 3] -= z10 * l01 + z11 * l11
+                    s00 -= z00 * block[q, 0] + z10 * block[q, 2]
+                    s01 -= z00 * block[q, 1] + z10 * block[q, 3]
+                    s10 -= z01 * block[q, 0] + z11 * block[q, 2]
+                    s11 -= z01 * block[q, 1] + z11 * block[q, 3]
+            z[p, 0], z[p, 1], z[p, 2], z[p, 3] = s00, s01, s10, s11
+            d00 -= l00 * s00 + l10 * s10
+            d01 -= l00 * s01 + l10 * s11
+            d11 -= l01 * s01 + l11 * s11
+        z[top, 0], z[top, 1], z[top, 2], z[top, 3] = d00, d01, d01, d11

@@ -1,0 +1,70 @@
+"""A partial factorization: eliminate the first unknowns, and keep a dense quadratic in the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridest.power.kernel import blocks
+
+
+class Pattern:
+    """Where the factor of a sum of cliques is not zero. The last `kept` nodes stay."""
+
+    def __init__(self, size: int, kept: int, clique_start: np.ndarray, member: np.ndarray) -> None:
+        """Each clique's members ascend."""
+        self.size, self.count = size, size - kept
+        self.start, self.row = blocks.fill_pattern(
+            size,
+            np.append(clique_start, len(member) + kept).astype(np.uint32),
+            np.append(member, np.arange(self.count, size)).astype(np.uint32),
+        )
+        self.row_start, self.left = blocks.list_by_rows(self.start, self.row, self.count)
+        self.kept_blocks = slice(int(self.start[self.count]), None)
+
+    @classmethod
+    def of_cliques(cls, size: int, kept: int, cliques: Sequence[np.ndarray]) -> "Pattern":
+        """The pattern for a few cliques in any order."""
+        starts = np.cumsum([0, *map(len, cliques)])
+        return cls(size, kept, starts, np.concatenate([np.sort(c) for c in cliques]))
+
+    def locate(self, clique: np.ndarray) -> np.ndarray:
+        """Where the packed lower triangle of one clique lies."""
+        bounds = np.array([0, len(clique)], np.uint32)
+        return blocks.locate_pairs(self.start, self.row, bounds, clique.astype(np.uint32))
+
+
+class Factor:
+    """The numbers on a `Pattern`. Fill `block` with the matrix, then `factorize`."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self.block = np.zeros((len(pattern.row), 4))
+        self.dropped = np.zeros((pattern.size, 2), bool)  # unknowns that nothing determines
+        self._inverse = np.empty((pattern.size, 3))
+        self._shape = (pattern.start, pattern.row, pattern.count)
+
+    @property
+    def condensed(self) -> np.ndarray:
+        """The Schur complement on the kept nodes, as a packed lower triangle."""
+        return self.block[self.pattern.kept_blocks]
+
+    def factorize(self, floor: float) -> int:
+        """Eliminate in place. Return the number of pivots that were not above `floor`."""
+        p = self.pattern
+        arrays = (self.block, self._inverse, self.dropped)
+        return blocks.factorize(p.start, p.row, p.row_start, p.left, p.count, floor, *arrays)
+
+    def forward(self, sides: np.ndarray, scaled: np.ndarray) -> float:
+        """Condense right-hand sides in place; return the drop in cost that elimination brings."""
+        return blocks.forward(*self._shape, self.block, self._inverse, sides, scaled)
+
+    def backward(self, solution: np.ndarray) -> float:
+        """Complete one row of `scaled`, whose kept part is set. Return its largest entry."""
+        return blocks.backward(*self._shape, self.block, solution)
+
+    def covariance(self, of_kept: np.ndarray) -> np.ndarray:
+        """The whole system's inverse on this pattern, from its part on the kept nodes."""
+        selected = np.zeros_like(self.block)
+        selected[self.pattern.kept_blocks] = of_kept
+        blocks.select_inverse(*self._shape, self.block, self._inverse, selected)
+        return selected

@@ -1,0 +1,108 @@
+"""One area's weighted least-squares problem, and the steps that solve it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gridest.power.kernel import equations
+from gridest.power.kernel.factor import Factor
+from gridest.power.kernel.sites import Model, Sites
+
+LOG_VOLTAGE_BOUNDS = (float(np.log(0.1)), float(np.log(3.0)))  # far outside any real state
+NO_BORDER = np.empty((0, 4))
+_NO_JACOBIAN = np.empty((0, 2), complex)
+
+
+class Variances(NamedTuple):
+    """Of the estimate."""
+
+    state: np.ndarray  # (nodes, 2): of ln V and θ
+    channel: np.ndarray  # of each channel's fitted value
+
+
+class System:
+    """Equations, data and state. Data and state are replaced, never edited: results share them."""
+
+    def __init__(self, sites: Sites, model: Model, floor: float = 0.0) -> None:
+        size = sites.pattern.size
+        self.sites, self.model, self.floor = sites, model, floor
+        self.target = self.weight = np.zeros((len(sites), 2))
+        self.held = np.zeros((size, 2), bool)  # (ln V, θ) that are not unknowns
+        self.cap = np.inf  # Huber's threshold, squared
+        self.state = self._origin = np.zeros(size, complex)
+        self.residual = np.zeros((len(sites), 2))
+        self.jacobian = np.empty((len(sites.node), 2), complex)  # as of the last factorization
+        self.factor = Factor(sites.pattern)
+        self.pull = np.zeros((1, size), complex)  # Hᵀ W r, condensed onto the border
+        self.step = np.zeros((1, size), complex)
+        self.border = slice(sites.pattern.count, size)
+        self.cost = self.worst = self.decrement = self.moved = 0.0
+        self.lost = 0
+        self.variances: Variances | None = None
+
+    def evaluate(self, differentiate: bool = False) -> None:
+        """Update `residual`, `pull`, `cost` and `worst` at the current state."""
+        s = self.sites
+        self.cost, self.worst = equations.evaluate(
+            *(s.kind, s.start, s.node, s.own, *self.model),
+            *(self.state, self.target, self.weight, self.cap, self.residual, self.pull[0]),
+            self.jacobian if differentiate else _NO_JACOBIAN,
+        )
+
+    def condense(self, refactor: bool) -> None:
+        """Linearise, and eliminate the interior. An old factor gives the same fixed point."""
+        self.evaluate(differentiate=refactor)
+        if refactor:
+            s, weight = self.sites, self.weight
+            if self.cap < np.inf:
+                weight = weight / np.sqrt(np.maximum(weight * self.residual**2 / self.cap, 1))
+            equations.assemble_gain(
+                *(s.start, s.place, self.jacobian, weight, self.held),
+                *(s.pattern.start, self.factor.block),
+            )
+            self.lost = self.factor.factorize(self.floor)
+        self.decrement = self.factor.forward(self.pull, self.step)
+
+    def advance(self, size: float) -> None:
+        """Take the completed `step`, whose largest entry is `size`."""
+        self._origin, self.state, self.moved = self.state, self.state + self.step[0], size
+        if size > 0.1:
+            self.state.real.clip(*LOG_VOLTAGE_BOUNDS, out=self.state.real)
+
+    def retreat(self) -> None:
+        """Take back half of the last step."""
+        self.state, self.moved = (self._origin + self.state) / 2, self.moved / 2
+
+    def predict(self, sites: np.ndarray) -> np.ndarray:
+        """The change that `step` makes in these sites' two channels, to first order."""
+        entries, bounds = self._entries(sites)
+        step, slope = self.step[0, self.sites.node[entries]], self.jacobian[entries]
+        change = np.add.reduceat(slope[:, 0] * step.real + slope[:, 1] * step.imag, bounds[:-1])
+        return change.view(float).reshape(-1, 2)
+
+    def jacobian_rows(
+        self, channels: np.ndarray, scale: np.ndarray, places: np.ndarray, count: int
+    ) -> np.ndarray:
+        """`count` dense right-hand sides, with these channels' scaled gradients at `places`."""
+        entries, bounds = self._entries(channels // 2)
+        which = np.repeat(np.arange(len(channels)), np.diff(bounds))
+        slope = self.jacobian[entries]
+        slope = np.where(channels[which, None] % 2, slope.imag, slope.real)
+        rows = np.zeros((count, len(self.state)), complex)
+        rows[places[which], self.sites.node[entries]] = slope @ (1, 1j) * scale[which]
+        return rows
+
+    def spread(self, border_covariance: np.ndarray) -> Variances:
+        """Set `variances` from the factor and the covariance of the border nodes."""
+        s, covariance = self.sites, self.factor.covariance(border_covariance)
+        self.variances = Variances(
+            covariance[s.pattern.start[:-1]][:, ::3] * ~self.held,
+            equations.propagate(s.start, s.place, self.jacobian, covariance).ravel(),
+        )
+        return self.variances
+
+    def _entries(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        first = self.sites.start[sites].astype(int)
+        counts = self.sites.start[sites + 1] - first
+        bounds = np.append(0, np.cumsum(counts))
+        return np.arange(bounds[-1]) + np.repeat(first - bounds[:-1], counts), bounds

@@ -1,0 +1,1 @@
+"""The ways in which a team of areas reaches the least-squares estimate."""

@@ -1,0 +1,184 @@
+"""One area's result for one scan, from which its rows of the result tables are built on demand."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from types import SimpleNamespace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from gridest.power.area import Area
+from gridest.power.diagnosis.bad_data import CRITICAL, Doubt, normalized_residuals
+from gridest.power.kernel.system import NO_BORDER, System
+from gridest.power.meters import Quantity
+from gridest.power.parts import Part
+from gridest.power.tables import Table, branch_table, bus_table
+
+
+class Trace(NamedTuple):
+    """An area's own estimate as the rounds went by, on the observable nodes that it holds."""
+
+    area: int
+    node_ids: np.ndarray
+    answers_for: np.ndarray
+    rounds: np.ndarray
+    states: np.ndarray  # (rounds, nodes): ln V + jθ; the last row is the result
+
+
+class Outcome:
+    """Shares the area's arrays as they are now. Later scans replace those, and never edit them."""
+
+    def __init__(
+        self,
+        area: Area,
+        answers_for: np.ndarray,
+        history: Sequence[tuple[int, np.ndarray]],
+        doubts: Sequence[Doubt] = (),
+        limit: float = np.inf,
+        spreads_later: bool = False,
+    ) -> None:
+        """`limit` marks an outlier. An area that is alone `spreads_later`: variances can wait."""
+        self._area = cast(Area, SimpleNamespace(**vars(area)))
+        self._was = cast(System, SimpleNamespace(**vars(area.system)))
+        self._answers_for, self._history, self._doubts = answers_for, history, doubts
+        self._limit, self._can_spread = limit, spreads_later
+        self._left_out = "depends on an unobservable bus"
+        self.part: Part = area.part
+
+    @classmethod
+    def silent(cls, area: Area) -> "Outcome":
+        """The blank result of an area that took no part."""
+        nothing = np.zeros(len(area.node_ids), bool)
+        outcome = cls(area, nothing, [(0, area.system.state)])
+        outcome._area.observable, outcome._area.reachable = nothing, area.none_removed
+        outcome._area.undetermined = np.zeros_like(area.undetermined)
+        outcome._was.variances, outcome._left_out = None, "its area fell silent"
+        return outcome
+
+    def counts(self) -> Counter[str]:
+        """How many rows have each status, and how many of the ignored ones dropped out."""
+        counts = np.bincount(self._status(), minlength=len(_STATUS)).tolist()
+        dropped_out = int(np.isnan(self._area.values).sum())
+        return Counter(dict(zip(_STATUS, counts, strict=True)), dropped_out=dropped_out)
+
+    def _by_row(self, per_channel: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
+        filler = np.array(otherwise, per_channel.dtype)
+        return np.append(per_channel, filler)[self._area.row_channel]
+
+    def _status(self) -> np.ndarray:
+        """Each row's place in _STATUS."""
+        area, bad = self._area, self._area.removed
+        if self._was.cap < np.inf:
+            costs = self._was.weight * self._system.residual**2
+            bad = bad | ((costs.ravel() > self._limit**2) & ~area.exact)
+        merged = np.bincount(area.row_channel)[area.row_channel] > 1
+        ignored = ~self._by_row(area.reachable, False)
+        return np.select([ignored, self._by_row(bad, False), merged], [_IGNORED, _BAD, _MERGED])
+
+    @cached_property
+    def _system(self) -> System:
+        """A private copy at the final state, with variances if they are to be had."""
+        was = self._was
+        system = System(was.sites, was.model)
+        system.state, system.target, system.weight = was.state, was.target, was.weight
+        system.held, system.cap, system.variances = was.held, was.cap, was.variances
+        if system.variances is None and self._can_spread:
+            system.condense(refactor=True)
+            system.spread(NO_BORDER)
+        else:
+            system.evaluate()
+        return system
+
+    @property
+    def _state(self) -> np.ndarray:
+        """In the part's order of nodes, and blank where not observable."""
+        known = np.where(self._area.observable, self._was.state, complex(np.nan, np.nan))
+        return known[self.part.position]
+
+    def bus(self) -> Table:
+        area, position = self._area, self.part.position
+        variances = self._system.variances if self._can_spread else self._was.variances
+        return bus_table(
+            self.part,
+            area.model,
+            self._state,
+            area.in_service,
+            None if variances is None else variances.state[position],
+            area.undetermined[position],
+            self._answers_for[position],
+        )
+
+    def branches(self) -> Table:
+        return branch_table(self.part, self._area.model, self._state, self._area.in_service)
+
+    def trace(self) -> Trace:
+        seen = self._area.observable
+        rounds, states = zip(*self._history, strict=True)
+        return Trace(
+            self.part.area,
+            self._area.node_ids[seen],
+            self._answers_for[seen],
+            np.array(rounds),
+            np.array(states)[:, seen],
+        )
+
+    def meters(self) -> Table:
+        area, system, rows = self._area, self._system, self.part.meters.rows
+        by_row, status = self._by_row, self._status()
+        residual = system.residual.ravel()
+        normalized = share = np.full(len(residual), np.nan)
+        if system.variances is not None:
+            normalized, share = normalized_residuals(area, system)
+        counted = status != _IGNORED
+        # The rows of one reading share its residual in proportion to their variances.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            error = by_row(residual / area.variance) * rows.scale * rows.std_dev**2
+        error = np.where(counted, error, np.nan)
+        critical = by_row(share < CRITICAL, False) & counted
+
+        reason = np.full(len(rows), "", object)
+        reason[status == _MERGED] = "part of its bus's injection"
+        reason[critical] = "critical: an error in it cannot be detected"
+        reason[~counted] = self._left_out
+        dead_branch = ~np.append(area.in_service, True)[area.branch.clip(min=-1)]
+        reason[by_row(dead_branch, False)] = "its branch is out of service"
+        reason[by_row(area.missing, False)] = "a meter that it adds up with dropped out"
+        reason[~by_row(area.modelled, True)] = "no standard deviation"
+        if area.model == "dc":
+            quantity = np.append(self.part.meters.readings.quantity, Quantity.P)[rows.reading]
+            reason[~np.isin(quantity, (Quantity.P, Quantity.VA))] = "not in the DC model"
+        reason[np.isnan(area.values)] = "dropped out: the value is blank"
+        reason[rows.reading < 0] = rows.reason[rows.reading < 0]
+        for row in np.flatnonzero(status == _BAD):
+            reason[row] = f"off by {error[row]:+.4g} {_UNITS[rows.measurement_type[row]]}"
+        first_row = by_row(area.first_row, -1)
+        for doubt in self._doubts:
+            for one, other in ((doubt.row, doubt.rival), (doubt.rival, doubt.row)):
+                for row in np.flatnonzero(first_row == one):
+                    note = f"cannot be told apart from meter {other}"
+                    reason[row] = f"{reason[row]}; {note}" if reason[row] else note
+
+        return {
+            "order": rows.number,
+            "name": rows.name,
+            "measurement_type": rows.measurement_type,
+            "element_type": rows.element_type,
+            "element": rows.element,
+            "value": area.values,
+            "std_dev": rows.std_dev,
+            "side": rows.side,
+            "status": _STATUS[status],
+            "reason": reason,
+            "estimate": area.values - error,
+            "normalized_residual": np.where(counted, by_row(normalized), np.nan)
+            * np.sign(rows.scale),
+            "critical": critical,
+            "bus": rows.bus,
+            "area": np.full(len(rows), self.part.name, object),
+        }
+
+
+_STATUS = np.array(["used", "merged", "ignored", "bad"], object)
+_MERGED, _IGNORED, _BAD = 1, 2, 3
+_UNITS = {"v": "pu", "va": "degrees", "p": "MW", "q": "Mvar", "i": "kA", "ia": "degrees"}

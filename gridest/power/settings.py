@@ -1,0 +1,64 @@
+"""How to estimate. Every area works with the same settings."""
+
+from dataclasses import dataclass, replace
+
+from gridest.core.channel import Channel
+from gridest.core.errors import InputError, unknown
+
+MODELS = ("ac", "dc")
+BAD_DATA = ("remove", "keep", "huber")
+CORE_METHODS = ("exact-diffusion", "extra", "gradient-tracking", "aug-dgm")
+METHODS = ("ci", "sweep", "central", "textbook", "online", *CORE_METHODS)
+LARGEST_CI_BORDER = 400  # nodes; `ci` keeps a matrix on the whole border in every area
+_ROUND_LIMITS = {"textbook": 2000} | dict.fromkeys(CORE_METHODS, 50_000)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keyword arguments of `gridest.Estimator` that govern the estimate itself."""
+
+    model: str = "ac"
+    method: str | None = None  # None: `ci`, or `sweep` for a long border
+    tol: float = 1e-9  # the error that may remain, in radians and per unit
+    max_rounds: int | None = None  # for one scan
+    bad_data: str = "remove"
+    link_failure: float = 0.0  # the chance that a link is down in a round
+    delay: float = 0.0  # seconds that each round waits
+    bits: int | None = None  # for each number in a consensus message
+    memory: int | None = None  # scans that `online` remembers; None: all, with decaying steps
+    timeout: float | None = None  # seconds after which a silent rank is left behind
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for what, name, known in (
+            ("model", self.model, MODELS),
+            ("method", self.method or "ci", METHODS),
+            ("bad-data treatment", self.bad_data, BAD_DATA),
+        ):
+            if name not in known:
+                raise unknown(what, name, known)
+        for option in ("tol", "max_rounds", "memory", "timeout"):
+            if (value := getattr(self, option)) is not None and not value > 0:
+                raise InputError(f"{option} must be above 0, not {value}")
+        if self.seed < 0:
+            raise InputError(f"seed must not be negative, as {self.seed} is")
+        if not 0 <= self.link_failure <= 0.99:
+            raise InputError(f"link_failure must lie between 0 and 0.99, not {self.link_failure}")
+        if self.bits is not None and self.method == "sweep":
+            raise InputError("sweep needs exact messages: use the method ci with bits")
+        if self.memory is not None and self.method != "online":
+            raise InputError("memory applies to the method online alone")
+        self.channel()
+
+    def channel(self) -> Channel:
+        """A message that meets a failed link is sent again in the next round."""
+        return Channel(link_failure=self.link_failure, delay=self.delay, bits=self.bits, retry=True)
+
+    @property
+    def round_limit(self) -> int | None:
+        return self.max_rounds or _ROUND_LIMITS.get(self.method or "")
+
+    def for_border(self, nodes: int) -> "Settings":
+        """These settings with the method chosen."""
+        fits = nodes <= LARGEST_CI_BORDER or self.bits is not None
+        return replace(self, method=self.method or ("ci" if fits else "sweep"))

@@ -1,0 +1,54 @@
+"""From what the user has, a net and a table, to the parts that areas hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gridest.core.errors import InputError
+from gridest.power.cut import cut, whole
+from gridest.power.grid import Grid
+from gridest.power.inputs.areas import assign_areas, read_links
+from gridest.power.inputs.assemble import check_dc
+from gridest.power.inputs.case import load_case
+from gridest.power.inputs.resolve import resolve
+from gridest.power.inputs.simulate import simulate
+from gridest.power.meters import Meters
+from gridest.power.parts import Part
+
+
+@dataclass(frozen=True)
+class Study:
+    """The whole case, which only the rank that read it has."""
+
+    grid: Grid
+    meters: Meters
+    truth: np.ndarray | None  # ln V + jθ at each node, if the measurements are simulated
+
+
+def read_study(
+    net: Any, measurements: Any, model: str, seed: int, zero_injections: Any, **simulation: Any
+) -> Study:
+    """Take the given table, or else the net's own, or else simulate one."""
+    case, truth = load_case(net), None
+    if model == "dc":
+        check_dc(case.grid)
+    table = case.measurements if measurements is None else measurements
+    simulation = {option: value for option, value in simulation.items() if value is not None}
+    if table is None:
+        simulated = simulate(case, model=model, seed=seed, **simulation)
+        table = simulated.table
+        truth = np.log(simulated.truth) if model == "ac" else 1j * simulated.truth
+    elif simulation:
+        raise InputError(f"{' and '.join(simulation)}: only for simulated measurements")
+    return Study(case.grid, resolve(table, case.grid, zero_injections=zero_injections), truth)
+
+
+def divide(study: Study, areas: Any, links: Any, centralized: bool) -> list[Part]:
+    """The parts. A centralized estimate has one, and uses `areas` only as labels."""
+    if centralized:
+        labels = None if areas is None else assign_areas(study.grid, areas)
+        return [whole(study.grid, study.meters, labels)]
+    assigned = assign_areas(study.grid, areas)
+    graph = None if links is None else read_links(links, assigned.names)
+    return cut(study.grid, study.meters, assigned, graph)

@@ -1,0 +1,120 @@
+"""Areas that can reach each other, and so estimate together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gridest.core.graph import Graph
+from gridest.core.network import Network
+from gridest.core.relay import Relay, Tree
+from gridest.core.transport import Transport
+from gridest.power.area import Area
+from gridest.power.methods.fronts import choose_tree
+from gridest.power.methods.sweep import Sweep
+from gridest.power.parts import Layout
+from gridest.power.settings import Settings
+
+_TRACE_NUMBERS = 2_000_000  # for each area; past it, every other round is forgotten
+
+
+class Census(NamedTuple):
+    """What the team found when it last looked at observability."""
+
+    readings: int
+    unknowns: int
+    unobservable: int  # nodes with a bus
+    exact: int  # zero-injection equations
+    typical_weight: float  # of a power reading
+    references: list[int]  # buses that stand in for a slack that is out of reach
+
+
+class Team:
+    """This rank's areas of one connected group. Agent k of its network is area `members[k]`."""
+
+    def __init__(
+        self,
+        members: list[int],
+        areas: Mapping[int, Area],
+        placement: Sequence[int],
+        transport: Transport,
+        settings: Settings,
+    ) -> None:
+        self.members, self.settings = members, settings
+        self.areas = [areas[area] for area in members if area in areas]
+        self.systems = [area.system for area in self.areas]
+        layout = self.areas[0].part.layout
+        links = np.searchsorted(members, layout.links[np.isin(layout.links, members).all(1)])
+        self.borders = [layout.borders[area] for area in members]
+        self.size = sum(layout.sizes)
+        self.network = Network(
+            Graph(len(members), links),
+            weights="metropolis" if settings.method in ("central", "sweep") else "fastest",
+            channel=settings.channel(),
+            transport=transport,
+            placement=np.asarray(placement)[members],
+            seed=settings.seed,
+        )
+        self.relay = Relay(self.network, choose_tree(self.borders, links))
+        self.sweep = Sweep(self.relay, self.borders)
+        self.answers_for = [self._answers_for(area, layout) for area in self.areas]
+        self.census: Census | None = None
+        self.warm = False  # the state is a converged estimate
+        self.drift = np.inf  # how far the state has moved since the last factorization
+        self.take_scan: Callable[[], None] | None = None  # the online method, once it runs
+        self.begin(variances=False, trace=False)
+
+    def begin(self, variances: bool, trace: bool) -> None:
+        """Start counting for a new scan."""
+        self.variances = variances
+        self.spreads = variances and not self.sweep.alone  # one area can find them later
+        self._before = (self.network.rounds, self.network.bytes_sent)
+        self.limit_rounds(None)
+        self.trace: list[tuple[int, list[np.ndarray]]] = []
+        self._tracing, self._stride, self._calls = trace, 1, 0
+
+    @property
+    def rounds(self) -> int:
+        return self.network.rounds - self._before[0]
+
+    @property
+    def bytes_sent(self) -> int:
+        return self.network.bytes_sent - self._before[1]
+
+    def limit_rounds(self, rounds: int | None) -> None:
+        """Allow so many rounds in this scan, those already spent included."""
+        self.relay.last_round = np.inf if rounds is None else self._before[0] + rounds
+
+    def record(self) -> None:
+        """Note the areas' states, for the plot of gaps by round."""
+        self._calls += 1
+        if self._tracing and self._calls % self._stride == 0:
+            self.trace.append((self.rounds, [system.state for system in self.systems]))
+            if len(self.trace) > max(200, _TRACE_NUMBERS * len(self.members) // self.size):
+                self.trace, self._stride = self.trace[::2], 2 * self._stride
+
+    def pause_trace(self) -> None:
+        """Record nothing more in this scan."""
+        self._tracing = False
+
+    def _answers_for(self, area: Area, layout: Layout) -> np.ndarray:
+        """The area's own nodes, and those of absent areas that no earlier member holds."""
+        owner, me = area.part.owner[area.node_at], area.part.area
+        mine = owner == me
+        if len(self.members) < len(layout.names):
+            earlier = [layout.borders[other] for other in self.members if other < me]
+            taken = np.isin(area.node_ids, np.concatenate([[], *earlier]))
+            mine |= ~np.isin(owner, self.members) & ~taken
+        return mine
+
+
+def connected_groups(links: np.ndarray, live: Sequence[int]) -> list[list[int]]:
+    """The live areas, grouped by who can reach whom."""
+    neighbours: dict[int, dict[int, float]] = {area: {} for area in live}
+    for a, b in links[np.isin(links, live).all(1)].tolist():
+        neighbours[a][b] = neighbours[b][a] = 1
+    groups: list[list[int]] = []
+    for area in live:
+        if not any(area in group for group in groups):
+            groups.append(sorted(Tree.grow(area, neighbours, shallow=True).children))
+    return groups
