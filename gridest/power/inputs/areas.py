@@ -13,7 +13,7 @@ from gridest.core.errors import InputError, unknown
 from gridest.power.grid import Grid
 from gridest.power.inputs.arrays import components, pick, positions
 from gridest.power.inputs.partition import partition
-from gridest.power.inputs.sheet import Sheet
+from gridest.power.inputs.sheet import Sheet, heading
 from gridest.power.inputs.text import cell_text, texts
 
 DEFAULT_AREAS = 8
@@ -57,11 +57,12 @@ def read_links(source: Any, names: Sequence[str]) -> np.ndarray:
     number = {name: at for at, name in enumerate(names)}
     label = "links"
     if isinstance(source, str | os.PathLike):
-        sheet = Sheet(source, label, lambda row: sum(map(bool, row)) == 2, "two columns of areas")
+        # The table may have any header or none, so it starts at the first row that names an area.
+        known = set(map(heading, names))
+        sheet = Sheet(source, label, lambda row: not known.isdisjoint(row), "the name of an area")
         label = sheet.name
         pairs = [(f"row {row}", [c for c in cells if cell_text(c)]) for row, cells in sheet.rows()]
-        if any(title in number for title in sheet.titles):  # a first link, not a header
-            pairs.insert(0, ("first row", [title for title in sheet.titles if title]))
+        pairs.insert(0, ("first link", [title for title in sheet.titles if title]))
     elif isinstance(source, pd.DataFrame):
         pairs = [(f"row {row}", cells) for row, *cells in source.itertuples()]
     else:
@@ -87,7 +88,7 @@ def read_links(source: Any, names: Sequence[str]) -> np.ndarray:
 def _spread(label: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Give each vertex labelled -1 the label of a nearest one that has any."""
     label = label.copy()
-    edges = np.vstack([edges[:, ::-1], edges])[::-1]
+    edges = np.vstack([edges, edges[:, ::-1]])
     while True:
         edges = edges[label[edges[:, 1]] < 0]
         reached = edges[label[edges[:, 0]] >= 0]
@@ -114,7 +115,8 @@ def _automatic(grid: Grid, host: np.ndarray, count: Any, seed: int) -> Areas:
     hosts, vertex = np.unique(host, return_inverse=True)
     if count is None:
         count = np.clip(len(hosts) // NODES_PER_AREA, 1, DEFAULT_AREAS)
-    if not 1 <= count <= (most := min(len(hosts), MAX_AREAS)):
+    most = min(len(hosts), MAX_AREAS)
+    if not 1 <= count <= most:
         raise InputError(f"{grid.name} can be split into 1 to {most} areas, not {count}")
     edges = vertex[grid.branches.node[grid.branches.in_service]]
     of_node = partition(edges, len(hosts), int(count), seed)[vertex]
@@ -128,8 +130,10 @@ def _labels(grid: Grid, areas: Any) -> tuple[str, np.ndarray]:
         areas = pd.DataFrame(list(areas.items()), columns=["bus", "area"])
     if not isinstance(areas, str | os.PathLike | pd.DataFrame):
         raise InputError(f"areas must be a number, 'case', a table or a mapping, not {areas!r:.40}")
-    sheet = Sheet(areas, "areas", lambda row: {"bus", "area"} <= set(row), "bus and area")
-    chunks = list(sheet.chunks())
+    sheet = Sheet(
+        areas, "areas", lambda row: {"bus", "area"} <= set(row), "the columns bus and area"
+    )
+    chunks = [chunk for chunk in sheet.chunks() if len(chunk)]
     if not chunks:
         raise InputError(f"{sheet.name} has no rows")
     table = pd.concat(chunks)

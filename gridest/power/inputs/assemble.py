@@ -57,8 +57,6 @@ def assemble(
 
     The first slack of each island is its reference, at its `angle` in radians.
     """
-    if not (np.isfinite(base_mva) and base_mva > 0):
-        raise InputError(f"{name}: the base power must be positive, not {base_mva}")
     slacks = slacks[alive[slacks]]
     if not len(slacks):
         raise InputError(f"{name} has no external grid or slack bus in service")
@@ -98,8 +96,10 @@ def assemble(
     )
 
 
-def check_bus_numbers(name: str, index: np.ndarray) -> None:
-    """Refuse a grid with no buses, too many, or two of one number."""
+def check_basics(name: str, base_mva: float, index: np.ndarray) -> None:
+    """Refuse a grid with no base power, no buses, too many, or two of one number."""
+    if not 0 < base_mva < np.inf:
+        raise InputError(f"{name}: the base power must be positive, not {base_mva}")
     if not 0 < len(index) <= MAX_BUSES:
         raise InputError(f"{name} has {len(index):,} buses: it must have 1 to {MAX_BUSES:,}")
     ordered = np.sort(index)

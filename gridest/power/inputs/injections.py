@@ -75,7 +75,8 @@ def zero_nodes(grid: Grid, choice: str | Iterable[int]) -> np.ndarray:
         if choice not in ("auxiliary", "empty"):
             raise unknown("zero_injections", choice, ("auxiliary", "empty"))
         if choice == "empty":
-            zero = zero | (_any_bus(grid, ~occupied) & ~_any_bus(grid, occupied))[:-1]
+            empty = (_any_bus(grid, ~occupied) & ~_any_bus(grid, occupied))[:-1]
+            zero = zero | empty & np.isnan(grid.nodes.slack_angle)
         return np.flatnonzero(zero)
     numbers = np.array(list(choice) if isinstance(choice, Iterable) else choice)
     if numbers.ndim != 1 or numbers.dtype.kind not in "iuf":

@@ -8,7 +8,7 @@ import numpy as np
 from gridest.core.errors import InputError
 from gridest.power.grid import Branches, Buses, Elements, Grid
 from gridest.power.inputs.arrays import flags, positions, ranks, sums
-from gridest.power.inputs.assemble import assemble, check_bus_numbers, two_ports
+from gridest.power.inputs.assemble import assemble, check_basics, two_ports
 from gridest.power.inputs.power_flow import Dispatch
 
 # Columns and bus types, as MATPOWER's `caseformat` has them.
@@ -35,7 +35,7 @@ def grid_from_arrays(
     index = bus[:, BUS_I].astype(int)
     for row in np.flatnonzero(index != bus[:, BUS_I])[:1]:
         raise InputError(f"{name}: bus number {bus[row, BUS_I]} is not a whole number")
-    check_bus_numbers(name, index)
+    check_basics(name, base_mva, index)
     ends = _bus_rows(index, branch[:, :2], "branch", name)
     gen_rows = _bus_rows(index, gen[:, :1], "gen", name)[:, 0]
     _bus_rows(index, dcline[:, :2], "dcline", name)
@@ -53,7 +53,7 @@ def grid_from_arrays(
     kv = bus[:, BASE_KV][ends]
     is_trafo = (branch[:, TAP] != 0) & (branch[:, TAP] != 1) | (branch[:, SHIFT] != 0)
     table = np.where(is_trafo, 1, np.where(kv[:, 0] == kv[:, 1], 0, 2))
-    rating = np.where(branch[:, RATE_A] > 0, branch[:, RATE_A] / (base_mva or np.nan), np.nan)
+    rating = np.where(branch[:, RATE_A] > 0, branch[:, RATE_A] / base_mva, np.nan)
     branches = Branches(
         kind=np.full(len(branch), "branch"),
         index=np.arange(1, len(branch) + 1),
@@ -72,7 +72,7 @@ def grid_from_arrays(
             branch[:, SHIFT],
         ),
     )
-    shunt = (bus[:, GS] + 1j * bus[:, BS]) / (base_mva or np.nan)
+    shunt = (bus[:, GS] + 1j * bus[:, BS]) / base_mva
     return assemble(
         name,
         base_mva,

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from gridest.core.errors import InputError
-from gridest.power.inputs.limits import check_size
+from gridest.power.inputs.limits import MAX_TEXT, check_size
 from gridest.power.inputs.matlab import USED, Arithmetic, Unsupported
 
-MAX_NAME = 200
 STRING = r"'(?:[^'\n]|'')*'|\"[^\"\n]*\""
 # A string, which stays; or a comment or a continuation, which goes.
 NOISE = re.compile(
@@ -23,7 +22,7 @@ NOISE = re.compile(
 TABLE = re.compile(
     r"(\w+)\.([\w.]+)\s*=\s*(?:\[([^\[\]]*)\]|\{((?:[^'{}]++|'[^'\n]*')*+)\})[ \t]*(?=[;,\n]|\Z)"
 )
-STATEMENT = re.compile(rf"(?:{STRING}|\[[^\[\]]*\]|[^;\n])+")
+PUNCTUATION = re.compile(rf"(?<![\w\])])(?:{STRING})|[\[\](){{}};,\n]")
 GAP = re.compile(r"[\s;,]*")
 
 
@@ -38,7 +37,7 @@ def read_matpower(path: Path) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise InputError(f"{path}: the case's tables must hold numbers only") from error
     if "bus_name" in case:
-        case["bus_name"] = np.array([str(name).strip()[:MAX_NAME] for name in case["bus_name"]])
+        case["bus_name"] = np.array([str(name).strip()[:MAX_TEXT] for name in case["bus_name"]])
     return case
 
 
@@ -86,18 +85,16 @@ def _read_text(path: Path) -> dict[str, Any]:
     """Tables are read as they stand. Arithmetic on them is followed, and all else refused."""
     text = path.read_text("utf-8-sig", errors="replace")  # only comments and names are not ASCII
     text = NOISE.sub(lambda found: found[1] or " ", text)
-    named = re.search(r"^\s*function\s+\[?(\w+)\]?\s*=", text, re.MULTILINE)
+    named = re.search(r"^[ \t]*function\s+\[?(\w+)\]?\s*=", text, re.MULTILINE)
     script = Arithmetic(named[1] if named else "mpc")
     names = {}
     at = 0
     while (gap := GAP.match(text, at)) and (at := gap.end()) < len(text):
         table = TABLE.match(text, at)
-        found = table or STATEMENT.match(text, at)
-        assert found is not None
-        at = found.end()
+        start, at = at, table.end() if table else _end_of_statement(text, at)
         try:
             if not table or table[1] != script.variable:
-                script.follow(found[0].strip())
+                script.follow(text[start:at].strip())
             elif script.active and table[2] in USED:
                 script.case[table[2]] = _matrix(table[3] or "", script, f"{path}: mpc.{table[2]}")
             elif script.active and table[2] == "bus_name":
@@ -107,10 +104,19 @@ def _read_text(path: Path) -> dict[str, Any]:
             if not re.search(rf"{script.variable}\.bus\s*=", text):
                 return {}
             raise InputError(
-                f"{path} holds code that gridest does not run: {found[0][:70]!r}. Load the case "
-                "in MATPOWER and write it out with savecase"
+                f"{path} holds code that gridest does not run: {text[start:at][:70]!r}. Load the "
+                "case in MATPOWER and write it out with savecase"
             ) from error
     return script.case | names
+
+
+def _end_of_statement(text: str, start: int) -> int:
+    depth = 0
+    for mark in PUNCTUATION.finditer(text, start):
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+        if depth <= 0 and mark[0] in ";,\n":
+            return mark.start()
+    return len(text)
 
 
 def _matrix(body: str, script: Arithmetic, label: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +18,7 @@ from pandapower.pypower.idx_bus import BASE_KV, BS, BUS_TYPE, GS, NONE, REF, VA,
 from gridest.core.errors import InputError
 from gridest.power.grid import Branches, Buses, Elements, Grid
 from gridest.power.inputs.arrays import positions
-from gridest.power.inputs.assemble import assemble, check_bus_numbers, two_ports
+from gridest.power.inputs.assemble import assemble, check_basics, two_ports
 from gridest.power.inputs.text import texts
 
 # Each one-bus element, with +1 if its meter counts consumption.
@@ -52,7 +53,7 @@ class Converted:
     def __init__(self, net: pp.pandapowerNet, name: str) -> None:
         with _explained(name):
             index = net.bus.index.to_numpy(int)
-            check_bus_numbers(name, index)
+            check_basics(name, net.sn_mva, index)
             _check_supported(net, name)
             self._net = _snapshot(net)
             _number_buses_from_zero(self._net, index, name)
@@ -85,7 +86,9 @@ class Converted:
 def _explained(name: str) -> Iterator[None]:
     """Turn pandapower's many ways of rejecting a net into one."""
     try:
-        yield
+        # It warns of the format of its own bundled cases.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            yield
     except InputError:
         raise
     except pp.LoadflowNotConverged as error:

@@ -1,4 +1,4 @@
-"""A plain power flow on a `Grid`, for simulating measurements of cases that pandapower never sees."""
+"""A plain power flow on a `Grid`, for the cases that pandapower never sees."""
 
 from dataclasses import dataclass
 

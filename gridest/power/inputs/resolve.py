@@ -132,6 +132,9 @@ def _obstacles(
         "its element is out of service": ~pick(grid.elements.in_service, places.element, True),
         "its branch is out of service or not energized": on_branch & (places.node < 0),
         "its bus is out of service or not energized": places.node < 0,
+        "both ends of its branch are on one busbar": pick(
+            grid.branches.node[:, 0] == grid.branches.node[:, 1], places.branch, False
+        ),
         "blank, with no std_dev": np.isnan(std_dev),
         "no current flows at an open end": is_current
         & pick(grid.nodes.auxiliary, places.node, False),

@@ -208,10 +208,10 @@ def _split(
 ) -> Iterator[tuple[Any, Any, Sequence[Any]]]:
     """For each row: its number, its cells in the `numeric` columns, and those in the `other`."""
     if sheet.frame is None:
-        take = itemgetter(*numeric, *other, 0)  # with one index, it would not give a tuple
+        take = itemgetter(0, *numeric + other)  # with one index, it would not give a tuple
         for number, cells in sheet.rows(complete=True):
-            taken = take(cells)
-            yield number, taken[: len(numeric)], taken[len(numeric) : -1]
+            taken = take(cells)[1:]
+            yield number, taken[: len(numeric)], taken[len(numeric) :]
         return
     step = max(BLOCK // len(sheet.titles), 1)
     for start in range(0, len(sheet.frame), step):
@@ -267,15 +267,19 @@ def _long(sheet: Sheet, directory: _Directory) -> Iterator[Scan]:
 
     def scans() -> Iterator[Scan]:
         earlier: set[str] = set()
-        for when, lines in groupby(sheet.rows(), lambda row: _time(sheet, row[0], row[1][time])):
-            if when in earlier:
+
+        def time_of(row: tuple[Any, Sequence[Any]]) -> str:
+            if (when := _time(sheet, row[0], row[1][time])) in earlier:
                 raise InputError(
-                    f"{sheet.name}, row {next(lines)[0]}: time {when} comes back after another: "
+                    f"{sheet.name}, row {row[0]}: time {when} comes back after another: "
                     "sort the table by time"
                 )
+            return when
+
+        for when, lines in groupby(sheet.rows(), time_of):
+            yield gather(when, lines)
             if len(earlier) < REMEMBERED_TIMES:
                 earlier.add(when)
-            yield gather(when, lines)
         if not earlier:
             raise InputError(f"{sheet.name} has no scans")
 

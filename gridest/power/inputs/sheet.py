@@ -66,7 +66,8 @@ class Sheet:
         self.titles = [cell_text(cell) for cell in header]
         self.headings = [heading(title) for title in self.titles]
         if not is_header(self.headings):
-            raise InputError(f"{self.name} has no header row with {expected}")
+            where = "" if self.frame is not None else f" in its first {HEADER_WITHIN} rows"
+            raise InputError(f"{self.name} does not have {expected}{where}")
 
     def column(self, *names: str) -> int | None:
         """The position of the one column that has one of these headings."""

@@ -128,9 +128,10 @@ def _power_std(grid: Grid, flow: np.ndarray) -> np.ndarray:
 
 
 def _meterable(grid: Grid) -> np.ndarray:
-    """The branch ends that are in service and connected to a bus."""
+    """The ends at a bus, of the branches in service between two nodes."""
     branches = grid.branches
-    return branches.in_service[:, None] & ~grid.nodes.auxiliary[branches.node]
+    between = branches.in_service & (branches.node[:, 0] != branches.node[:, 1])
+    return between[:, None] & ~grid.nodes.auxiliary[branches.node]
 
 
 def _scada_plan(grid: Grid, random: np.random.Generator | None) -> Plan:

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gridest.core.errors import InputError
-
-MAX_TEXT = 200  # arrays of text are as wide as their longest entry
+from gridest.power.inputs.limits import MAX_TEXT
 
 
 def cell_text(cell: Any) -> str:

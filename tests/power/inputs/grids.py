@@ -7,6 +7,8 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
+from gridest.power.inputs.case import load_case
+
 LINE = "149-AL1/24-ST1A 110.0"
 CABLE = "NA2XS2Y 1x240 RM/25 12/20 kV"
 
@@ -82,6 +84,13 @@ def coupled_busbars():
     net.line.loc[2, "from_bus"] = second
     pp.create_load(net, second, 6, 2)
     pp.create_sgen(net, second, 2.5, 0.5)
+    return net
+
+
+def bypassed_line():
+    """A closed coupler joins both ends of a line, which then only draws its charging current."""
+    net = ring()
+    pp.create_switch(net, 1, 2, "b")
     return net
 
 
@@ -177,7 +186,7 @@ NETS = {
     for builder in (
         *(ring, gapped, shifters, three_winding, star_losses, coupled_busbars, open_line),
         *(switches, impedances, wards, other_injections, out_of_service, islands),
-        two_external_grids,
+        *(two_external_grids, bypassed_line),
     )
 }
 
@@ -186,6 +195,23 @@ BORDERS = {
     "coupled_busbars": {0: "A", 1: "A", 2: "A", 5: "A", 3: "B", 4: "B", 6: "B", 7: "B"},
     "open_line": {0: "A", 1: "A", 2: "A", 3: "B", 4: "B", 5: "B"},
 }
+
+
+@cache
+def built(name):
+    """One of `NETS`, shared between tests like the next two: do not change it."""
+    return NETS[name]()
+
+
+@cache
+def case(name):
+    """One of `NETS`, or a case of pandapower's."""
+    return load_case(built(name) if name in NETS else name)
+
+
+@cache
+def result(name, model):
+    return solved(built(name), model)
 
 
 def solved(net, model="ac"):

@@ -1,7 +1,6 @@
 """Measurement tables: reading them, and accounting for every row."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ import pytest
 
 from gridest.core.errors import InputError
 from gridest.power.inputs import limits
-from gridest.power.inputs.case import load_case
 from gridest.power.inputs.resolve import resolve
 from gridest.power.inputs.simulate import exact_values
 from gridest.power.inputs.table import read_measurements
@@ -24,13 +22,8 @@ Süd,v,bus,0,1.02,0.004,
 """
 
 
-@cache
-def case(name):
-    return load_case(grids.NETS[name]())
-
-
 def resolved(name, *rows, **options):
-    return resolve(grids.table(*rows), case(name).grid, **options)
+    return resolve(grids.table(*rows), grids.case(name).grid, **options)
 
 
 def saved(folder, text):
@@ -40,7 +33,7 @@ def saved(folder, text):
 
 
 def check(source, name="007"):
-    rows = resolve(source, case("ring").grid).rows
+    rows = resolve(source, grids.case("ring").grid).rows
     assert rows.name.tolist() == ["Süd", "", name]
     assert rows.measurement_type.tolist() == ["v", "p", "q"]
     assert rows.bus.tolist() == [0, 3, 4]
@@ -102,12 +95,14 @@ def test_workbooks_and_frames(tmp_path):
         ("std_dev", "sigma", "has no column std_dev"),
         ("side", "Value", "has 2 columns for value"),
         ("Süd", "x" * 300, "longer than 200 characters"),
-        (CLEAN, "", "has no header row"),
+        (CLEAN, "", "does not have the columns"),
     ],
 )
 def test_errors_name_file_and_row(tmp_path, old, new, message):
     with pytest.raises(InputError, match=rf"meters\.csv.*{message}"):
-        resolve(read_measurements(saved(tmp_path, CLEAN.replace(old, new))), case("ring").grid)
+        resolve(
+            read_measurements(saved(tmp_path, CLEAN.replace(old, new))), grids.case("ring").grid
+        )
 
 
 def test_unreadable_files(tmp_path):
@@ -192,7 +187,7 @@ def test_rows_that_can_never_be_used_say_why():
 
 
 def test_currents_and_their_angles():
-    result, wards = grids.solved(grids.wards()), case("wards")
+    result, wards = grids.result("wards", "ac"), grids.case("wards")
     line, bus = result.res_line.loc[2], result.res_bus
 
     def current(power, at):
@@ -226,7 +221,7 @@ def test_zero_injections():
 
 
 def test_one_areas_part_of_a_grid_is_enough():
-    grid = case("ring").grid
+    grid = grids.case("ring").grid
     part = replace(
         grid,
         buses=grid.buses.take([1, 2]),

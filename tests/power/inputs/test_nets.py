@@ -1,7 +1,6 @@
 """Grids and readings against pandapower's own result tables."""
 
 import copy
-from functools import cache
 
 import numpy as np
 import pandapower as pp
@@ -17,12 +16,6 @@ from tests.power.inputs import grids
 every_net = pytest.mark.parametrize("name", grids.NETS)
 
 
-@cache
-def loaded(name):
-    net = grids.NETS[name]()
-    return net, load_case(net)
-
-
 def summed(meters, values):
     used = meters.rows.reading >= 0
     weights = (meters.rows.scale * values)[used]
@@ -32,8 +25,8 @@ def summed(meters, values):
 @every_net
 @pytest.mark.parametrize("model", ["ac", "dc"])
 def test_every_reading_holds_at_pandapowers_solution(name, model):
-    net, case = loaded(name)
-    grid, state, result = case.grid, case.power_flow(model), grids.solved(net, model)
+    case = grids.case(name)
+    grid, state, result = case.grid, case.power_flow(model), grids.result(name, model)
     live = grid.buses.node >= 0
     assert (live == result.res_bus.va_degree.notna()).all()
     expected = np.radians(result.res_bus.va_degree)
@@ -50,12 +43,13 @@ def test_every_reading_holds_at_pandapowers_solution(name, model):
     meters = resolve(grids.table(*rows), grid)
     ours = summed(meters, exact_values(meters, grid, state))
     assert np.abs(ours - summed(meters, meters.rows.value)).max() < 1e-9
-    assert not np.nan_to_num(meters.rows.value[meters.rows.reading < 0]).round(8).any()
+    lost = (meters.rows.reading < 0) & (np.abs(meters.rows.value) > 1e-8)
+    assert lost.sum() == (4 if (name, model) == ("bypassed_line", "ac") else 0)  # its q and i
 
 
 @every_net
 def test_zero_injections_hold(name):
-    _, case = loaded(name)
+    case = grids.case(name)
     grid, voltage = case.grid, case.power_flow()
     readings = resolve(
         grids.table(("v", "bus", grid.buses.index[0], 1)), grid, zero_injections="empty"
@@ -69,8 +63,7 @@ def test_zero_injections_hold(name):
 
 
 def test_a_bus_meter_is_load_positive_and_leaves_out_constant_impedances():
-    net, case = loaded("wards")
-    result = grids.solved(net)
+    case, result = grids.case("wards"), grids.result("wards", "ac")
     meters = grids.table(("p", "bus", 1, 0), ("q", "bus", 1, 0), ("q", "bus", 2, 0))
     xward = result.res_bus.q_mvar[2] - 1.2 * result.res_bus.vm_pu[2] ** 2
     assert exact_values(meters, case.grid, case.power_flow()) == pytest.approx([11, 2.5, xward])
@@ -78,8 +71,8 @@ def test_a_bus_meter_is_load_positive_and_leaves_out_constant_impedances():
 
 @pytest.mark.parametrize("name", ["shifters", "three_winding"])
 def test_ratings_give_pandapowers_loading(name):
-    net, case = loaded(name)
-    result, branches = grids.solved(net), case.grid.branches
+    case = grids.case(name)
+    result, branches = grids.result(name, "ac"), case.grid.branches
     current = (branches.admittance @ case.power_flow()[branches.node][..., None])[..., 0]
     loading = pd.Series(100 * np.nanmax(np.abs(current) / branches.rating, axis=1))
     for (kind, index), ours in loading.groupby([branches.kind, branches.index]).max().items():
@@ -87,7 +80,7 @@ def test_ratings_give_pandapowers_loading(name):
 
 
 def test_a_line_out_of_service_can_be_switched_in():
-    branches, closed = loaded("out_of_service")[1].grid.branches, loaded("ring")[1].grid.branches
+    branches, closed = grids.case("out_of_service").grid.branches, grids.case("ring").grid.branches
     assert not branches.in_service[6]
     assert (branches.node[6] == closed.node[6]).all()
     assert (branches.admittance[6] == closed.admittance[6]).all()
@@ -121,7 +114,7 @@ def test_huge_bus_numbers_cost_no_memory():
         net[kind][column] = net[kind][column].astype(int) + 10**12
     case = load_case(net)
     assert case.grid.buses.index[1] == 10**12 + 1
-    assert case.power_flow() == pytest.approx(loaded("ring")[1].power_flow())
+    assert case.power_flow() == pytest.approx(grids.case("ring").power_flow())
 
 
 def test_a_shunt_with_a_step_table():

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from gridest.core.errors import InputError
-from gridest.power.inputs.case import load_case
 from gridest.power.inputs.resolve import resolve
 from gridest.power.inputs.scans import read_scans, scan_columns
 from tests.power.inputs import grids
@@ -41,7 +40,7 @@ LONG_BY_PLACE = """Time;Measurement type;Element type;Element;Side;Value
 
 @pytest.fixture(scope="module")
 def setting():
-    grid = load_case(grids.out_of_service()).grid
+    grid = grids.case("out_of_service").grid
     flow = ("p", "line", 0, 0, 0.1, "from")
     table = grids.table(("v", "bus", 0, 1), flow, flow, ("q", "bus", 2, 0), ("v", "bus", 1, 1))
     return resolve(table.assign(name=["North V", *[None] * 4]), grid).rows, grid
@@ -109,7 +108,7 @@ def test_an_area_picks_its_own_meters(setting, tmp_path):
         (WIDE.replace("line.6", "line.60"), "has no line 60"),
         (WIDE.replace("q.bus.2", "v.bus.0"), "columns 2 and 5 are both"),
         (WIDE.replace("10:05", ""), "row 3: the time is blank"),
-        (WIDE.replace("time", "when"), "no header row with a time column"),
+        (WIDE.replace("time", "when"), "does not have a time column"),
         (WIDE.splitlines()[0], "has no scans"),
         (LONG.replace("-4", "x"), "row 7, value: 'x' is not a number"),
         (LONG + "10:05,q.bus.2,5\n", "row 10: 'q.bus.2' again at time 10:05"),

@@ -1,0 +1,65 @@
+"""Exact measurements give back the power flow, whatever the input and the method."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandapower import networks
+
+import gridest
+from gridest.power.inputs.case import load_case
+from gridest.power.inputs.simulate import simulate
+from tests.power.inputs import grids
+
+CASES = Path(__file__).parents[3] / "cases"
+
+
+def check(case, table, expected, areas, model="ac"):
+    for method in ("central", "ci", "sweep"):
+        estimate = gridest.estimate(case, table, method=method, areas=areas, model=model)
+        assert estimate.converged, method
+        bus = estimate.bus.loc[expected.index]
+        assert (bus.va_degree.isna() == expected.va_degree.isna()).all(), method
+        gap = (bus.va_degree - expected.va_degree + 180) % 360 - 180
+        assert np.radians(gap).abs().max() < 1e-8, method
+        if model == "ac":
+            assert (bus.vm_pu - expected.vm_pu).abs().max() < 1e-8, method
+        meters = estimate.meters
+        assert set(meters.status) <= {"used", "merged", "ignored"}, method
+        assert (meters.reason[meters.status == "ignored"] != "").all(), method
+
+
+@pytest.mark.parametrize("name", grids.NETS)
+def test_awkward_grids(name):
+    case, areas = grids.case(name), grids.BORDERS.get(name, 3)
+    result = grids.result(name, "ac")
+    rows = grids.voltage_meters(result) + grids.branch_meters(result) + grids.element_meters(result)
+    check(case, grids.table(*rows), result.res_bus, areas)
+    result = grids.result(name, "dc")
+    rows = grids.branch_meters(result, "p") + grids.element_meters(result, "p")
+    check(case, grids.table(*rows), result.res_bus, areas, "dc")
+
+
+@pytest.mark.parametrize(
+    "name", ["example_multivoltage", *(f"create_cigre_network_{v}" for v in ("hv", "mv", "lv"))]
+)
+def test_pandapowers_examples_under_every_plan(name):
+    net = getattr(networks, name)()
+    case, expected = load_case(net), grids.solved(net).res_bus
+    for plan in ("full", "scada", "pmu"):
+        check(case, simulate(case, plan=plan, noise=0).table, expected, 3)
+
+
+@pytest.mark.parametrize(
+    ("folder", "grid", "areas"),
+    [
+        ("ieee14", "case14", CASES / "ieee14" / "areas.csv"),
+        ("matpower", CASES / "matpower" / "grid.m", "case"),
+        ("substation", CASES / "substation" / "grid.json", CASES / "substation" / "areas.csv"),
+    ],
+    ids=["ieee14", "matpower", "substation"],
+)
+def test_worked_cases(folder, grid, areas):
+    expected = pd.read_csv(CASES / folder / "expected.csv", index_col="bus")
+    check(load_case(grid), CASES / folder / "meters.csv", expected, areas)
