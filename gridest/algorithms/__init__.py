@@ -1,5 +1,6 @@
 """Decentralized learning algorithms. They know no MPI, rank or grid."""
 
+from gridest.algorithms.adaptive import AdaptiveGain
 from gridest.algorithms.admm import ADMM
 from gridest.algorithms.base import Diminishing, GradientMethod
 from gridest.algorithms.baselines import Centralized, FedAvg, NonCooperative
@@ -14,6 +15,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     kind.name: kind
     for kind in (
         ConsensusInnovations,
+        AdaptiveGain,
         Diffusion,
         Multitask,
         PrimalDual,
@@ -41,6 +43,7 @@ __all__ = [
     "ADMM",
     "ALGORITHMS",
     "L1",
+    "AdaptiveGain",
     "AugDGM",
     "Ball",
     "Box",

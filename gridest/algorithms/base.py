@@ -64,6 +64,10 @@ class GradientMethod(Algorithm):
         if self.prox is not None and not callable(self.prox):
             raise InputError("prox must be a Box, a Ball, an L1 or a function of (models, step)")
 
+    @property
+    def regularised(self) -> bool:
+        return self.prox is not None
+
     def project(self, models: np.ndarray, step: float) -> np.ndarray:
         """The models after `prox`, if there is one."""
         return models if self.prox is None else self.prox(models, step)

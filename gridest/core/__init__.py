@@ -2,10 +2,14 @@
 
 from gridest.core.algorithm import Algorithm, Oracle, State
 from gridest.core.channel import Channel, Fault
+from gridest.core.checks import check_task
 from gridest.core.draws import Draws
 from gridest.core.driver import iterate
+from gridest.core.gradients import Intermittent, MiniBatch, Perturbed, Weighted, ZerothOrder
 from gridest.core.graph import Graph
 from gridest.core.network import Network
+from gridest.core.result import Result
+from gridest.core.running import run
 from gridest.core.task import Task
 
 __all__ = [
@@ -14,9 +18,17 @@ __all__ = [
     "Draws",
     "Fault",
     "Graph",
+    "Intermittent",
+    "MiniBatch",
     "Network",
     "Oracle",
+    "Perturbed",
+    "Result",
     "State",
     "Task",
+    "Weighted",
+    "ZerothOrder",
+    "check_task",
     "iterate",
+    "run",
 ]

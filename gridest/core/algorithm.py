@@ -48,6 +48,11 @@ class Algorithm:
 
     rescale: bool = field(default=True, kw_only=True)
 
+    @property
+    def regularised(self) -> bool:
+        """Whether a constraint or a regulariser moves the optimum away from the task's own."""
+        return False
+
     def init(self, models: np.ndarray, oracle: Oracle, network: Network) -> State:
         """The state before the first step."""
         return {"models": models}

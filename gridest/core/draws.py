@@ -26,6 +26,10 @@ class Draws:
         text = f"{self.seed} {self.step} {self.purpose} {self._calls}"
         return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "little")
 
+    def fork(self) -> "Draws":
+        """A fresh sequence. Copies of it (`copy.copy`) replay the same numbers."""
+        return Draws(self.seed, self.step, self.agents, str(self._key()))
+
     def uniform(self, *shape: int) -> np.ndarray:
         """Numbers in [0, 1), of shape (agents, *shape)."""
         # SplitMix64 (Steele, Lea and Flood, 2014), read at each agent's own positions

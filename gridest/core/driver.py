@@ -20,18 +20,19 @@ def iterate(
     start: ArrayLike | None = None,
     state: State | None = None,
     first_round: int = 0,
+    *,
+    is_local: bool = False,
 ) -> Iterator[State]:
     """Yield the state after every step, for ever, with no collective call.
 
     `start` is one model for all, or one for each local agent, or one for every agent of the
     graph. To resume, pass a `state` and the number of steps behind it as `first_round`. A fresh
     network's clock then moves there too; where a step is not one round, `restore` it first.
+    `is_local` says that `task` is already the result of `Task.local`.
     """
     algorithm.check(network)
-    if task.size not in (None, network.size):
-        raise InputError(f"the task has {task.size} agents but the graph has {network.size}")
     agents, scale = network.agents, None
-    task = task.local(agents)
+    task = task if is_local else local_task(task, network)
     if algorithm.rescale and algorithm.perron_weighted and not network.weights.symmetric:
         scale = 1 / (network.size * network.weights.perron[agents, None])
     network.rounds = network.rounds or first_round
@@ -50,6 +51,15 @@ def iterate(
             yield state
 
     return steps(state)
+
+
+def local_task(task: Task, network: Network) -> Task:
+    """This rank's share of `task`."""
+    if not isinstance(task, Task) or not hasattr(task, "dim"):
+        raise InputError("the task must be a Task with a dim: see Task.from_gradient")
+    if task.size not in (None, network.size):
+        raise InputError(f"the task has {task.size} agents but the graph has {network.size}")
+    return task.local(network.agents)
 
 
 def starting_models(start: ArrayLike | None, dim: int, network: Network) -> np.ndarray:

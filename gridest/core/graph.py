@@ -19,6 +19,14 @@ class Graph:
     weighted adjacency matrix, one for each edge.
     """
 
+    size: int
+    directed: bool
+    edges: np.ndarray
+    strength: np.ndarray
+    source: np.ndarray
+    target: np.ndarray
+    edge: np.ndarray
+
     def __init__(
         self,
         size: int,

@@ -19,6 +19,7 @@ class Task:
     dim: int
     size: int | None = None  # the number of agents, if the task fixes it
     optimum: np.ndarray | None = None  # if known; only ever used for the history
+    convex = False  # with a loss, lets `run` compute the optimum for the history
 
     def local(self, agents: np.ndarray) -> "Task":
         """The task of `agents` alone. Override this to load or select their data."""
@@ -36,6 +37,10 @@ class Task:
         """The gradient on `batch` samples of each agent, drawn with replacement."""
         raise InputError(f"{type(self).__name__} has no batch_gradient, so it cannot be sampled")
 
+    def noiseless(self) -> "Task":
+        """The same costs, with exact gradients where the task has them."""
+        return self
+
     def proximal(
         self, centres: np.ndarray, weights: np.ndarray, guess: np.ndarray, draws: Draws
     ) -> np.ndarray:
@@ -44,9 +49,10 @@ class Task:
         Override this where there is a closed form. Here Barzilai-Borwein steps from `guess`
         shrink each agent's residual a thousandfold, which keeps ADMM exact.
         """
+        sample = draws.fork()
 
         def residual(w: np.ndarray) -> np.ndarray:
-            return self.gradient(w, copy(draws)) + weights * (w - centres)
+            return self.gradient(w, copy(sample)) + weights * (w - centres)
 
         def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
             return (a * b).sum(axis=1, keepdims=True)
@@ -83,3 +89,12 @@ class Task:
         from gridest.core.function_task import FunctionTask
 
         return FunctionTask(gradient, data, dim, loss, batched)
+
+    @staticmethod
+    def from_loss(
+        loss: Callable[..., Any], data: Any = (), *, dim: int, batched: bool | None = None
+    ) -> "Task":
+        """Like `from_gradient`, for a task with no gradient. Wrap it in `ZerothOrder`."""
+        from gridest.core.function_task import FunctionTask
+
+        return FunctionTask(None, data, dim, loss, batched)

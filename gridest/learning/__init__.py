@@ -1,1 +1,6 @@
-"""Ready tasks, data splits and neural models."""
+"""Ready tasks. Neural models are in `gridest.learning.neural`, which needs PyTorch."""
+
+from gridest.learning.streams import LeastSquaresStream, LinearSensors, LogisticStream
+from gridest.learning.tasks import LeastSquares, Logistic
+
+__all__ = ["LeastSquares", "LeastSquaresStream", "LinearSensors", "Logistic", "LogisticStream"]

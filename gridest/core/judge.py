@@ -1,0 +1,99 @@
+"""Whether a run is over: at rest, diverged or spoilt by a NaN."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridest.core.algorithm import Algorithm, Oracle, State
+from gridest.core.draws import Draws
+from gridest.core.errors import InputError
+from gridest.core.network import Network
+from gridest.core.result import Status
+from gridest.core.task import Task
+
+WINDOW = 10  # the fewest steps over which rest is judged
+_BLOW_UP = 1e12  # growth beyond the first step that counts as divergence
+
+
+@dataclass(frozen=True, order=True)
+class _Accident:
+    """The first models of one rank that are not finite. The most telling sorts first."""
+
+    step: int
+    unexplained: bool  # no local gradient is to blame
+    agent: int
+    size_before: float
+
+
+class Judge:
+    """Reaches the same verdict on every rank. `models` and `bytes_sent` cover all agents."""
+
+    def __init__(
+        self, task: Task, algorithm: Algorithm, network: Network, start: np.ndarray, tol: float
+    ) -> None:
+        self._task, self._algorithm, self._network, self._tol = task, algorithm, network, tol
+        self._latest, self._first_size = start, 1.0
+        self._accident: _Accident | None = None
+        self._collect(start, 0.0)
+        if not np.isfinite(self.models).all():
+            raise InputError("start must be finite")
+        self._start_size = _size(self.models)
+        self._mark: tuple[int, np.ndarray, State] = 0, self.models, {}
+        self._moved, self._calm = np.inf, 0
+
+    def watch(self, step: int, state: State) -> None:
+        """Note the first accident on this rank, without talking to the others."""
+        before, self._latest = self._latest, state["models"]
+        if self._accident is None and not np.isfinite(self._latest.sum()):
+            agents = self._network.agents
+            oracle = Oracle(self._task, Draws(self._network.seed, step - 1, agents))
+            guilty = ~np.isfinite(oracle.gradient(before)).all(axis=1)
+            rows = guilty if guilty.any() else ~np.isfinite(self._latest).all(axis=1)
+            self._accident = _Accident(step, not guilty.any(), agents[rows.argmax()], _size(before))
+        elif self._accident is None and step == 1:
+            self._first_size = max(1.0, _size(self._latest))
+
+    def confer(self, step: int, state: State) -> tuple[Status, str] | None:
+        """Collect everybody's models, and give the verdict if there is one."""
+        changes = (_size(state[key] - old) for key, old in self._mark[2].items())
+        accidents, change, first_size = self._collect(state["models"], max(changes, default=np.inf))
+        name, limit = type(self._algorithm).__name__, _BLOW_UP * max(first_size, self._start_size)
+        if accidents and (first := min(accidents)).size_before <= limit:
+            agent = self._network.graph.labels[first.agent]
+            what = "model" if first.unexplained else "gradient"
+            return "nan", f"the {what} of agent {agent!r} is NaN or infinite in step {first.step}"
+        if accidents or _size(self.models) > limit:
+            return "diverged", f"{name} diverged within {step} steps: try a smaller step size"
+        if self._tol and step - self._mark[0] >= WINDOW and self._rests(step, state, change):
+            bias = "" if self._algorithm.exact else " (at its own limit, not the common optimum)"
+            return "converged", f"{name} came to rest after {step} steps{bias}"
+        return None
+
+    def _rests(self, step: int, state: State, change: float) -> bool:
+        moved = _size(self.models - self._mark[1])
+        near = self._tol * max(_size(self.models), self._start_size)
+        # Moves that shrink by a ratio r leave move / (1 - r) to go.
+        calm = moved <= near * max(1 - moved / max(self._moved, 1e-300), 0)
+        # A constraint can hold the models still while the rest of the state moves.
+        calm &= change <= 1e3 * (near or self._tol)
+        if self._algorithm.exact:
+            calm &= _size(self.models - self.models[0]) <= 10 * near
+        self._mark, self._moved = (step, self.models, state), moved
+        self._calm = self._calm + 1 if calm else self._calm * (moved <= near)
+        return self._calm >= 2
+
+    def _collect(self, models: np.ndarray, change: float) -> tuple[list[_Accident], float, float]:
+        network = self._network
+        share = models, network.bytes_sent, self._accident, change, self._first_size
+        rows, counts, accidents, changes, sizes = zip(
+            *network.transport.allgather(share), strict=True
+        )
+        self.models = np.empty((network.size, models.shape[1]), models.dtype)
+        for rank, theirs in zip(network.transport.members, rows, strict=True):
+            self.models[network.placement == rank] = theirs
+        self.bytes_sent: int = sum(counts)
+        return [accident for accident in accidents if accident], max(changes), max(sizes)
+
+
+def _size(array: np.ndarray) -> float:
+    return float(np.abs(array).max(initial=0))
