@@ -1,0 +1,199 @@
+"""What there is to say about an estimate: once, for the terminal, the page and the notebook."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gridest.power.estimate import Estimate
+from gridest.power.gaps import Distance, Pair
+from gridest.power.tables import Table
+from gridest.report.text import byte_size, counted, listed, number, shortened
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SUSPICIOUS = 4.0  # the normalized residual above which a meter is shown after a failed test
+
+
+class Suspect(NamedTuple):
+    """A meter that is bad, or may be."""
+
+    meter: int
+    what: str
+    bus: int
+    area: str
+    value: float
+    estimate: float
+    status: str
+    finding: str
+
+
+class WatchedPair(NamedTuple):
+    """Two buses, and how well their areas know the angle between them."""
+
+    buses: str
+    areas: str
+    across: bool
+    centralized_degree: float
+    gap_rad: float
+    column: str  # in `Digest.gaps_by_round`
+
+
+class Digest:
+    """Reads the estimate's arrays, so that an untrusted one raises no warning."""
+
+    def __init__(self, estimate: Estimate, pairs: Sequence[Pair] | None = None) -> None:
+        self.estimate, self.context, self._pairs = estimate, estimate.context, pairs
+
+    def table(self, name: str) -> Table | None:
+        """Whatever this rank knows of a table."""
+        findings = self.estimate.findings
+        known = findings.outcomes or findings.received.get(name)
+        return self.estimate.table(name) if known else None
+
+    def is_whole(self, name: str) -> bool:
+        """Whether the table has the rows of every area that took part."""
+        findings = self.estimate.findings
+        pieces = len(findings.outcomes) + len(findings.received.get(name, ()))
+        absent = set(findings.silent) - {outcome.part.area for outcome in findings.outcomes}
+        return pieces > 0 and pieces + len(absent) >= len(self.context.layout.names)
+
+    @property
+    def case(self) -> str:
+        return shortened(self.context.case, 40)
+
+    @property
+    def run(self) -> str:
+        context, method = self.context, self.estimate.method
+        areas = counted(len(context.layout.names), "area")
+        ranks = counted(context.ranks, "rank")
+        return f"{context.settings.model.upper()} estimate by {method}, {areas} on {ranks}"
+
+    @property
+    def cost(self) -> str:
+        estimate = self.estimate
+        return f"{counted(estimate.rounds, 'round')}, {byte_size(estimate.bytes_sent)} sent"
+
+    @property
+    def verdict(self) -> str:
+        if self.estimate.trusted:
+            return "Trusted"
+        return "Not trusted" if self.estimate.problems else "Tracking"
+
+    @property
+    def fit(self) -> str:
+        estimate = self.estimate
+        if estimate.tracking:
+            return "one step of the online method, which is not tested for fit"
+        if not estimate.converged:
+            return "no estimate that fits the meters was reached"
+        freedom = counted(estimate.degrees_of_freedom, "degree")
+        return f"converged, objective {estimate.objective:,.1f} with {freedom} of freedom"
+
+    @property
+    def meter_counts(self) -> str:
+        counts = self.estimate.meter_counts
+        said = [f"{counts.get(status, 0):,} {status}" for status in ("used", "merged", "ignored")]
+        said[-1] += f" ({counts.get('dropped_out', 0):,} dropped out)"
+        said.append(f"{counts.get('bad', 0):,} bad")
+        meters = self.table("meters") if self.is_whole("meters") else None
+        # Without variances there are no normalized residuals, and no meter is marked critical.
+        if meters and (meters["critical"] | np.isfinite(meters["normalized_residual"])).any():
+            said.append(f"{meters['critical'].sum():,} critical")
+        return ", ".join(said)
+
+    @cached_property
+    def suspect_rows(self) -> np.ndarray:
+        """Places in the meter table: the bad ones first, and then by the size of their errors."""
+        if (meters := self.table("meters")) is None:
+            return np.empty(0, int)
+        bad = meters["status"] == "bad"
+        doubted = np.array(["told apart" in reason for reason in meters["reason"]], bool)
+        untreated = not self.estimate.converged or self.context.settings.bad_data == "keep"
+        large = abs(meters["normalized_residual"]) > SUSPICIOUS
+        rows = np.flatnonzero(bad | doubted | (large & untreated & self.estimate.alarm))
+        error = abs(meters["value"] - meters["estimate"])[rows] / meters["std_dev"][rows]
+        return rows[np.lexsort((-error, ~bad[rows]))]
+
+    def meters(self, rows: np.ndarray) -> list[Suspect]:
+        """Those rows of the meter table, in words."""
+        table = self.table("meters")
+        return [_suspect(table, row) for row in rows] if table else []
+
+    @property
+    def removed_elsewhere(self) -> list[int]:
+        """Meters that were removed by areas whose tables stayed with them."""
+        known = (self.table("meters") or {}).get("order", [])
+        return np.setdiff1d(self.estimate.removed_meters, known).astype(int).tolist()
+
+    @property
+    def remedy(self) -> str:
+        """The meters that would make the grid observable, if it is not."""
+        wanted = self.estimate.suggested_meters if self.table("bus") else []
+        meters = [f"{kind} at bus {bus}" for kind, bus in wanted]
+        return f"To see every bus, add meters: {listed(meters, 6)}" if meters else ""
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        gaps = self.estimate.gaps
+        if gaps is None:
+            return []
+        return list(dict.fromkeys(gaps.default_pairs() if self._pairs is None else self._pairs))
+
+    @cached_property
+    def gaps_by_round(self) -> "pd.DataFrame | None":
+        return self.estimate.gaps and self.estimate.gaps.by_round(self.pairs)
+
+    @cached_property
+    def watched(self) -> list[WatchedPair]:
+        gaps, rounds, bus = self.estimate.gaps, self.gaps_by_round, self.table("bus")
+        if gaps is None or rounds is None or bus is None:
+            return []
+        watched = []
+        for pair in self.pairs:
+            one, other = (bus["area"][bus["bus"] == end][0] for end in pair)
+            column = f"gap_{pair[0]}_{pair[1]}_rad"
+            areas = f"within {shortened(one, 20)}"
+            if one != other:
+                areas = f"across {shortened(one, 12)}, {shortened(other, 12)}"
+            angle, gap = np.degrees(gaps.reference_difference(pair)), rounds[column].iloc[-1]
+            buses = f"{pair[0]}-{pair[1]}"
+            watched.append(WatchedPair(buses, areas, one != other, angle, gap, column))
+        return watched
+
+    @property
+    def distances(self) -> dict[str, str]:
+        """The worst gap and the worst error, under their names, where they are known."""
+        estimate, known = self.estimate, {}
+        if estimate.gaps and estimate.method != "central":
+            known["Worst gap to the centralized estimate"] = self._apart(estimate.gaps.worst())
+        if estimate.true_error:
+            known["Worst error against the true state"] = self._apart(estimate.true_error)
+        return known
+
+    @property
+    def why_no_gaps(self) -> str:
+        if self.estimate.method == "central":
+            return "This is the centralized estimate, so there are no gaps to it."
+        if self.estimate.gaps:
+            return ""
+        if self.context.study is None:
+            return "No gaps: separate areas have no centralized estimate to compare with."
+        return "No gaps: there is no centralized estimate to compare this run with."
+
+    def _apart(self, distance: Distance) -> str:
+        angle = f"{number(distance.angle_rad, '.1e')} rad"
+        is_ac = self.context.settings.model == "ac"
+        return f"{angle}, {number(distance.vm_pu, '.1e')} pu" if is_ac else angle
+
+
+def _suspect(meters: Table, row: int) -> Suspect:
+    cell = {key: column[row] for key, column in meters.items()}
+    what = f"{cell['measurement_type']} at {cell['element_type']} {cell['element']}"
+    what += f" {shortened(cell['side'], 10)}" if cell["side"] else ""
+    what += f' "{shortened(cell["name"], 24)}"' if cell["name"] else ""
+    finding = cell["reason"] or f"normalized residual {cell['normalized_residual']:+.1f}"
+    plain = (cell[key] for key in ("bus", "area", "value", "estimate", "status"))
+    return Suspect(cell["order"], what, *plain, finding)  # type: ignore[call-arg]

@@ -1,0 +1,70 @@
+"""The result files of one estimate."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridest.power.estimate import Estimate
+from gridest.power.gaps import Pair
+from gridest.power.tables import Table
+from gridest.report.digest import Digest
+from gridest.report.folder import (
+    area_folder,
+    csv_bytes,
+    folder_names,
+    remove_stale,
+    spare_inputs,
+    write_together,
+)
+
+_FILES = {"bus": "buses.csv", "branches": "branches.csv", "meters": "meters.csv"}
+
+
+def write_results(
+    estimate: Estimate,
+    out: Path,
+    pairs: Sequence[Pair] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    command: str = "",
+) -> None:
+    """Write all that is known, whatever the verdict. The report shows `settings` and `command`."""
+    digest, out = Digest(estimate, pairs), Path(out)
+    tables = ["bus"] if estimate.context.study is None else list(_FILES)
+    files = {_FILES[t]: _table_csv(t, estimate.table(t)) for t in tables if digest.is_whole(t)}
+    if (rounds := digest.gaps_by_round) is not None:
+        files["gaps.csv"] = csv_bytes({name: rounds[name].to_numpy() for name in rounds})
+    files["summary.json"] = (json.dumps(estimate.summary(), indent=2) + "\n").encode()
+
+    paths = {out / name: content for name, content in files.items()}
+    spare_inputs(paths, settings or {})
+    write_together(paths)
+    folders = folder_names(estimate.context.layout.names) if _wrote_own(estimate, out) else []
+    remove_stale(out, [*files, *folders])
+
+
+def write_own(estimate: Estimate, out: Path) -> None:
+    """Write the tables of each of this rank's areas into `out/area-NAME`."""
+    for outcome in estimate.findings.outcomes:
+        folder = area_folder(Path(out), outcome.part)
+        write_together(
+            {folder / file: _table_csv(t, getattr(outcome, t)()) for t, file in _FILES.items()}
+        )
+        remove_stale(folder, _FILES.values())
+
+
+def _wrote_own(estimate: Estimate, out: Path) -> bool:
+    """Whether the area folders in `out` are this estimate's, judging by one of this rank's."""
+    for outcome in estimate.findings.outcomes:
+        path = area_folder(out, outcome.part) / _FILES["bus"]
+        return path.is_file() and path.read_bytes() == _table_csv("bus", outcome.bus())
+    return False
+
+
+def _table_csv(name: str, table: Table) -> bytes:
+    rows = np.argsort(table["order"], kind="stable")
+    columns = {key: column[rows] for key, column in table.items()}
+    order = columns.pop("order")
+    return csv_bytes({"meter": order, **columns} if name == "meters" else columns)

@@ -1,0 +1,98 @@
+"""The result folder: a run's files arrive together, and an earlier run's leave."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+
+from gridest.core.errors import InputError
+from gridest.core.files import replacing
+from gridest.power.parts import Part
+from gridest.report.text import as_text
+
+# How each result file begins. A user's own file of the same name does not, and is never removed.
+_OPENINGS = {
+    "buses.csv": rb"bus,name,area,vm_pu,va_degree,p_mw,q_mvar,vm_std_pu,",
+    "branches.csv": rb"element_type,element,name,from_bus,p_from_mw,",
+    "meters.csv": rb"meter,name,measurement_type,.*,status,reason,estimate,",
+    "gaps.csv": rb"round,.*max_angle_gap_rad,",
+    "gaps.png": rb"(?s)\x89PNG.*Software\x00gridest",
+    "scans.csv": rb"time,trusted,converged,",
+    "vm_pu.csv": rb"time(,-?\d+)+",
+    "va_degree.csv": rb"time(,-?\d+)+",
+}
+
+
+def csv_bytes(columns: Mapping[str, np.ndarray]) -> bytes:
+    """Numbers keep all their digits, NaN is blank, and text is never a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(as_text, columns))
+    writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+    return text.getvalue().encode("utf-8", "backslashreplace")
+
+
+def _cells(column: np.ndarray) -> list[object]:
+    if column.dtype.kind in "OU":
+        return [as_text(cell) for cell in column.tolist()]
+    if column.dtype.kind == "f":
+        return np.where(np.isnan(column), "", column.astype(object)).tolist()
+    return column.tolist()
+
+
+def area_folder(out: Path, part: Part) -> Path:
+    """Where one area writes its own results."""
+    return out / folder_names(part.layout.names)[part.area]
+
+
+def folder_names(areas: list[str]) -> list[str]:
+    """`area-NAME`. One that had to be changed, or differs only in case, ends in its number."""
+    folded = [name.casefold() for name in areas]
+    names = []
+    for place, name in enumerate(areas):
+        safe = re.sub(r"[^\w-]", "_", name)[:48]
+        is_distinct = safe == name and folded.count(folded[place]) == 1
+        names.append(f"area-{safe}" if is_distinct else f"area-{safe}.{place + 1}")
+    return names
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """No file takes its place until all are written."""
+    for path in files:
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+    with ExitStack() as stack:
+        for path, content in files.items():
+            stack.enter_context(replacing(path)).write_bytes(content)
+
+
+def remove_stale(out: Path, current: Collection[str]) -> None:
+    """Remove an earlier run's results, except for the files and area folders in `current`."""
+    try:
+        for name, opening in _OPENINGS.items():
+            if name not in current and (path := out / name).is_file():
+                with path.open("rb") as file:
+                    is_ours = re.match(opening, file.read(512))
+                if is_ours:
+                    path.unlink()
+        for folder in out.glob("area-*"):
+            if folder.name not in current and folder.is_dir() and not folder.is_symlink():
+                remove_stale(folder, ())
+                with suppress(OSError):  # the user has put something else there
+                    folder.rmdir()
+    except OSError as error:
+        raise InputError(f"cannot remove {error.filename}: {error.strerror}") from error
+
+
+def spare_inputs(targets: Collection[Path], settings: Mapping[str, object]) -> None:
+    """Refuse to write over a file that the run was given."""
+    for option in ("measurements", "areas", "links"):
+        source = settings.get(option)
+        if isinstance(source, str | Path) and Path(source).exists():
+            for target in targets:
+                if target.exists() and target.samefile(source):
+                    raise InputError(f"{target} is the input for --{option}: choose another --out")
