@@ -32,15 +32,15 @@ def write_results(
 ) -> None:
     """Write all that is known, whatever the verdict. The report shows `settings` and `command`."""
     digest, out = Digest(estimate, pairs), Path(out)
+    spare_inputs(out, settings or {})
     tables = ["bus"] if estimate.context.study is None else list(_FILES)
     files = {_FILES[t]: _table_csv(t, estimate.table(t)) for t in tables if digest.is_whole(t)}
     if (rounds := digest.gaps_by_round) is not None:
         files["gaps.csv"] = csv_bytes({name: rounds[name].to_numpy() for name in rounds})
     files["summary.json"] = (json.dumps(estimate.summary(), indent=2) + "\n").encode()
+    files |= _pictures(digest, settings or {}, command)
 
-    paths = {out / name: content for name, content in files.items()}
-    spare_inputs(paths, settings or {})
-    write_together(paths)
+    write_together({out / name: content for name, content in files.items()})
     folders = folder_names(estimate.context.layout.names) if _wrote_own(estimate, out) else []
     remove_stale(out, [*files, *folders])
 
@@ -53,6 +53,20 @@ def write_own(estimate: Estimate, out: Path) -> None:
             {folder / file: _table_csv(t, getattr(outcome, t)()) for t, file in _FILES.items()}
         )
         remove_stale(folder, _FILES.values())
+
+
+def _pictures(digest: Digest, settings: Mapping[str, Any], command: str) -> dict[str, bytes]:
+    """Imports matplotlib late, so that ranks which only write their own tables never do."""
+    from gridest.report.drawing import Drawing
+    from gridest.report.estimate_page import estimate_page
+    from gridest.report.figures import encoded
+    from gridest.report.plots import areas_beside_gaps
+
+    drawing = Drawing(digest)
+    files = {"report.html": estimate_page(digest, drawing, settings, command)}
+    if digest.gaps_by_round is not None:
+        files["gaps.png"] = encoded(areas_beside_gaps(digest, drawing), "png")
+    return files
 
 
 def _wrote_own(estimate: Estimate, out: Path) -> bool:

@@ -88,11 +88,11 @@ def remove_stale(out: Path, current: Collection[str]) -> None:
         raise InputError(f"cannot remove {error.filename}: {error.strerror}") from error
 
 
-def spare_inputs(targets: Collection[Path], settings: Mapping[str, object]) -> None:
-    """Refuse to write over a file that the run was given."""
+def spare_inputs(out: Path, settings: Mapping[str, object]) -> None:
+    """Refuse a folder in which a result would replace a file that the run was given."""
     for option in ("measurements", "areas", "links"):
         source = settings.get(option)
         if isinstance(source, str | Path) and Path(source).exists():
-            for target in targets:
+            for target in (out / name for name in _OPENINGS):
                 if target.exists() and target.samefile(source):
                     raise InputError(f"{target} is the input for --{option}: choose another --out")

@@ -1,0 +1,78 @@
+"""`report.html` for one estimate."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gridest.power.tables import Table
+from gridest.report import plots
+from gridest.report.digest import Digest
+from gridest.report.drawing import Drawing
+from gridest.report.page import render
+
+MOST_ROWS = 200  # in a table of findings
+MOST_BUSES = 10_000
+
+
+def estimate_page(
+    digest: Digest, drawing: Drawing, settings: Mapping[str, Any], command: str
+) -> bytes:
+    estimate, context = digest.estimate, digest.context
+    bus, meters = digest.table("bus"), digest.table("meters")
+    blank = np.flatnonzero(bus["energized"] & ~bus["observable"]) if bus else []
+    critical = np.flatnonzero(meters["critical"] if meters else [])
+    left_out = meters["reason"][meters["status"] == "ignored"] if meters else []
+    seen = bus if bus and bus["observable"].any() else None
+    # The estimate's own settings name the method that ran.
+    chosen = {"case": context.case, **settings, **asdict(context.settings)}
+    return render(
+        "estimate.html",
+        digest=digest,
+        estimate=estimate,
+        caption=drawing.caption,
+        grid=plots.grid_figure(drawing),
+        voltages=seen and plots.voltage_figure(seen, drawing, context.settings.model),
+        gaps=None if digest.why_no_gaps else plots.gaps_figure(digest),
+        buses=_rows(bus, slice(MOST_BUSES)),
+        bus_count=len(bus["bus"]) if bus else 0,
+        areas=_areas(digest, drawing),
+        suspects=digest.meters(digest.suspect_rows[:MOST_ROWS]),
+        critical=digest.meters(critical[:MOST_ROWS]),
+        critical_count=len(critical),
+        ignored=list(zip(*np.unique(left_out, return_counts=True), strict=True)),
+        unobservable=_rows(bus, blank[:MOST_ROWS]),
+        unobservable_count=len(blank),
+        settings=chosen,
+        command=command,
+    ).encode()
+
+
+def _rows(table: Table | None, rows: Any) -> list[dict[str, Any]]:
+    columns = {key: column[rows].tolist() for key, column in (table or {}).items()}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _areas(digest: Digest, drawing: Drawing) -> list[dict[str, Any]]:
+    if digest.estimate.method == "central":
+        return []
+    layout, findings = digest.context.layout, digest.estimate.findings
+    most = max([1, *findings.bytes_sent.values()])
+    neighbours: list[list[str]] = [[] for _ in layout.names]
+    for one, other in layout.links.tolist():
+        neighbours[one].append(layout.names[other])
+        neighbours[other].append(layout.names[one])
+    return [
+        {
+            "name": name,
+            "colour": drawing.colours[area],
+            "size": layout.sizes[area],
+            "border": len(layout.borders[area]),
+            "neighbours": neighbours[area],
+            "silent": area in findings.silent,
+            "sent": findings.bytes_sent.get(area, 0),
+            "percent": round(100 * findings.bytes_sent.get(area, 0) / most),
+        }
+        for area, name in enumerate(layout.names)
+    ]

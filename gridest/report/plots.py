@@ -1,0 +1,99 @@
+"""The figures of one estimate."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gridest.power.tables import Table
+from gridest.report.digest import Digest
+from gridest.report.drawing import Drawing
+from gridest.report.figures import INK, MANY, WIDTH, plain, styled
+
+FLOOR = 1e-16  # a gap of exactly zero has no place on a logarithmic axis
+_MOST_PAIRS = 12
+
+
+@styled()
+def areas_beside_gaps(digest: Digest, drawing: Drawing) -> Figure:
+    """`gaps.png`."""
+    figure = Figure((13, 5.6))
+    left, right = figure.subplots(1, 2, width_ratios=(1.1, 1))
+    drawing.draw(left)
+    left.set_title(f"{plain(digest.context.case, 30)}: {digest.run}")
+    _gaps(right, digest)
+    right.set_title("Phase-angle gaps to the centralized estimate")
+    right.legend(loc="upper center", bbox_to_anchor=(0.5, -0.11), ncols=3, fontsize=8.5)
+    return figure
+
+
+@styled()
+def grid_figure(drawing: Drawing) -> Figure:
+    figure = Figure((WIDTH, 7.5 if drawing.shows_buses else 4))
+    drawing.draw(figure.subplots())
+    return figure
+
+
+@styled()
+def gaps_figure(digest: Digest) -> Figure:
+    figure = Figure((WIDTH, 3.8))
+    _gaps(figure.subplots(), digest)
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _gaps(axes: Axes, digest: Digest) -> None:
+    table = digest.gaps_by_round
+    assert table is not None
+    rounds, marker = table["round"], "o" if len(table) == 1 else ""
+    for pair in digest.watched[:_MOST_PAIRS]:
+        look = {"ls": "--" if pair.across else "-", "lw": 1.2, "marker": marker}
+        label = plain(f"{pair.buses}, {pair.areas}", 32)
+        axes.plot(rounds, table[pair.column].clip(lower=FLOOR), label=label, **look)
+    worst = table["max_angle_gap_rad"].clip(lower=FLOOR)
+    axes.plot(rounds, worst, color=INK, lw=2, marker=marker, label="worst of all buses")
+    axes.set(xlabel="round", ylabel="gap (rad)", yscale="log")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.margins(x=0.01)
+
+
+@styled()
+def voltage_figure(bus: Table, drawing: Drawing, model: str) -> Figure:
+    """Each bus's estimate with its 95% interval, beside the standard deviation itself."""
+    quantities = [("vm_pu", "vm_std_pu", "magnitude (pu)")] if model == "ac" else []
+    quantities.append(("va_degree", "va_std_degree", "angle (degrees)"))
+    has_spread = bool(np.isfinite(bus["va_std_degree"]).any())
+    figure = Figure((WIDTH, 0.5 + 2.4 * len(quantities)))
+    widths = (2, 1) if has_spread else (1,)
+    rows = figure.subplots(
+        len(quantities), len(widths), sharex=True, squeeze=False, width_ratios=widths
+    )
+    area = drawing.area_numbers(bus)
+    place = np.argsort(np.argsort(area, kind="stable"))
+    colours, many = drawing.colours[area], len(area) > MANY
+    dots = {"ms": np.clip(40 / np.sqrt(len(area)), 1, 4), "mew": 0, "rasterized": many}
+
+    for panels, (value, deviation, label) in zip(rows, quantities, strict=True):
+        for colour in np.unique(colours):
+            own = colours == colour
+            for axes, column in zip(panels, (value, deviation), strict=False):
+                axes.plot(place[own], bus[column][own], "o", color=colour, **dots)
+            ends = bus[value][own, None] + bus[deviation][own, None] * (-1.96, 1.96, np.nan)
+            bars = {"color": colour, "lw": 0.3 if many else 1, "rasterized": many}
+            panels[0].plot(place[own].repeat(3), ends.ravel(), **bars)
+        panels[0].set_ylabel(label)
+        if has_spread:
+            panels[1].set_ylim(bottom=0)
+    for axes, title in zip(rows[0], ("Estimate", "Standard deviation"), strict=False):
+        axes.set_title(title)
+
+    areas, sizes = np.unique(area, return_counts=True)
+    step = -(-len(areas) // 16)
+    names = [plain(drawing.areas[number], 12) for number in areas[::step]]
+    upright = 90 if len("".join(names)) > 20 else 0
+    for axes in rows[-1]:
+        axes.set_xticks((np.cumsum(sizes) - sizes / 2 - 0.5)[::step], names, rotation=upright)
+        axes.set(xlabel="buses, by area", xlim=(-1, len(area)))
+    for axes in rows.flat:
+        axes.grid(False, axis="x")
+    return figure
