@@ -37,6 +37,7 @@ class Area:
         self.modelled &= self.exact | (self.variance > 0)
         if model == "dc":
             self.modelled &= self.kind == np.where(self.second, VOLTAGE, POWER)
+        self._magnitudes = np.flatnonzero((self.kind == CURRENT) & ~self.second)
         self.branch = np.full(count, -1)
         self.branch[sites.channel] = readings.branch
 
@@ -61,6 +62,8 @@ class Area:
         if missing.tobytes() != self.missing.tobytes():
             self.missing, self.changed = missing, True
         self.value[missing] = 0
+        if len(self._magnitudes):  # noise can take a small current below zero
+            self.value[self._magnitudes] = self.value[self._magnitudes].clip(min=0)
         branches = self.part.grid.branches
         in_service = branches.in_service.copy() if switches else branches.in_service
         for (kind, index), closed in switches.items():
@@ -117,6 +120,8 @@ class Area:
         if self.start is None:
             weight = self.system.weight.copy()
             weight[sites.exact] = np.minimum(weight[sites.exact], 100 * typical_weight)
+            # The model takes each shunt at 1 pu, which may be a fifth off.
+            weight /= 1 + weight * abs(0.2 * sites.shunt[:, None]) ** 2
             # A measured angle is known only up to a whole turn, so it has little say here.
             weight[:, 1][sites.kind == VOLTAGE] *= 1e-4
             self._phasors = np.flatnonzero((sites.kind == CURRENT) & weight.all(1))

@@ -49,8 +49,10 @@ class Estimate:
         findings: Findings,
         centralized: Callable[[], "Estimate"] | None = None,
         time: str | None = None,
+        number: int = 0,
     ) -> None:
-        self.context, self.findings, self.time = context, findings, time
+        """`time` and `number` are those of a stream's scan."""
+        self.context, self.findings, self.time, self.number = context, findings, time, number
         self._centralized, self._verdicts = centralized, findings.verdicts
 
     @property
@@ -88,6 +90,11 @@ class Estimate:
     @property
     def bad_readings(self) -> int:
         return sum(verdict.bad for verdict in self._verdicts)
+
+    @property
+    def removed_meters(self) -> list[int]:
+        """The position in the table of each removed reading's first row."""
+        return sorted(row for verdict in self._verdicts for row in verdict.removed)
 
     @property
     def silent_areas(self) -> list[str]:
@@ -270,6 +277,12 @@ class Estimate:
             "suggested_meters": self.suggested_meters,
             "notes": list(context.notes),
         }
+
+    def write_to(self, net: Any, **options: Any) -> None:
+        """Fill the net's `res_bus_est`, `res_line_est` and `res_trafo_est`, as pandapower would."""
+        from gridest.power.writeback import write_to_net
+
+        write_to_net(self, net, **options)
 
     def __repr__(self) -> str:
         verdict = "trusted" if self.trusted else "NOT TRUSTED: " + "; ".join(self.problems)

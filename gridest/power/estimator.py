@@ -160,7 +160,7 @@ class Estimator:
                 Request(by_area, switches, silent, True, variances, collect)
             )
             if not findings.missed:
-                yield Estimate(self.context, findings, time=time)
+                yield Estimate(self.context, findings, time=time, number=number)
 
     def _read(self, scans: Any) -> Iterator[tuple[str, dict[int, np.ndarray], Switches]]:
         """Each rank reads the scans itself, so that none depends on another for its values."""

@@ -30,6 +30,7 @@ class Verdict(NamedTuple):
     poor: bool  # and the fit stayed poor
     cause: str
     bad: int  # readings removed or, by Huber's estimator, all but ignored
+    removed: Sequence[int]
     doubts: Sequence[Doubt]
     unobservable: int
     references: list[int]
@@ -231,6 +232,7 @@ def _verdict(team: Team, treated: _Treated, alarm: bool, cause: str) -> Verdict:
         poor=not treated.sound and not fit.failure,
         cause=cause,
         bad=treated.bad,
+        removed=treated.removals.rows,
         doubts=treated.removals.doubts,
         unobservable=census.unobservable,
         references=census.references,

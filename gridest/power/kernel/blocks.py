@@ -174,12 +174,24 @@ def factorize(
     return lost
 
 
-@compiled("u4[], u4[], i8, f8[,], f8[,], c16[,], c16[,]")
+@compiled("u4[], u4[], i8, f8[,], f8[,], c16[,], c16[,], f8")
 def forward(
-    start: Array, row: Array, count: int, block: Array, inverse: Array, side: Array, scaled: Array
-) -> float:
-    """Overwrite each right-hand `side` b with z = L⁻¹b, set `scaled` to D⁻¹z; return Σ zᵀD⁻¹z."""
-    energy = 0.0
+    start: Array,
+    row: Array,
+    count: int,
+    block: Array,
+    inverse: Array,
+    side: Array,
+    scaled: Array,
+    radius: float,
+) -> tuple[float, float]:
+    """Overwrite each right-hand `side` b with z = L⁻¹b, and set `scaled` to D⁻¹z.
+
+    An entry of D⁻¹z is a node's move relative to the nodes after it, and is large only if the
+    node is weakly tied. Beyond `radius` it is capped, and made along a straight line in the
+    voltage plane, where the equations are quadratic. Return Σ zᵀD⁻¹z and the largest move.
+    """
+    energy = largest = 0.0
     for n in range(len(side)):
         z, y = side[n], scaled[n]
         for j in range(count):
@@ -187,15 +199,19 @@ def forward(
             if a == 0 and b == 0:
                 y[j] = 0
                 continue
-            y[j] = complex(
-                inverse[j, 0] * a + inverse[j, 1] * b, inverse[j, 1] * a + inverse[j, 2] * b
-            )
-            energy += a * y[j].real + b * y[j].imag
+            c, d = inverse[j, 0] * a + inverse[j, 1] * b, inverse[j, 1] * a + inverse[j, 2] * b
+            move = max(abs(c), abs(d))
+            energy, largest = energy + a * c + b * d, max(largest, move)
+            y[j] = complex(c, d)
+            if move > radius:
+                shrink = min(1, 2 / move)
+                c, d = 1 + c * shrink, d * shrink
+                y[j] = complex(np.log(max(c * c + d * d, 0.04)) / 2, np.arctan2(d, c))
             for p in range(start[j] + 1, start[j + 1]):
                 z[row[p]] -= complex(
                     block[p, 0] * a + block[p, 1] * b, block[p, 2] * a + block[p, 3] * b
                 )
-    return energy
+    return energy, largest
 
 
 @compiled("u4[], u4[], i8, f8[,], c16[]")

@@ -214,3 +214,34 @@ def propagate(start: Array, place: Array, jacobian: Array, covariance: Array) ->
                 variance[s, 1] += both_halves * (a.imag * left.imag + b.imag * right.imag)
                 n += 1
     return variance
+
+
+@compiled("u1[], u4[], u4[], i4[], c16[,], c16[], f8[,]")
+def add_curvature(
+    kind: Array, own: Array, start: Array, place: Array, jacobian: Array, force: Array, block: Array
+) -> None:
+    """Subtract Σ w r ∇²h from the gain matrix, which makes it Newton's in the voltage plane.
+
+    There S is bilinear: each term t grows by δ_own conj(δ), and the Jacobian holds t.
+    """
+    n = 0
+    for s in range(len(kind)):
+        first, size = np.int64(start[s]), np.int64(start[s + 1]) - np.int64(start[s])
+        i = np.int64(own[s]) - first
+        at_i = n + i * size - i * (i - 1) // 2
+        bend = (np.conj(force[s]) * jacobian[own[s], 0]).real
+        if kind[s] == VOLTAGE:
+            block[place[at_i], 3] -= bend
+        elif kind[s] == POWER:
+            for j in range(size):
+                if j != i:
+                    c = np.conj(force[s]) * jacobian[first + j, 0]
+                    at_j = n + j * size - j * (j - 1) // 2
+                    p = place[at_i + j - i] if j > i else place[at_j + i - j]
+                    upper = -c.imag if j > i else c.imag
+                    for entry, value in enumerate((c.real, upper, -upper, c.real)):
+                        block[p, entry] -= value
+                    bend -= c.real
+            block[place[at_i], 0] -= bend
+            block[place[at_i], 3] -= bend
+        n += size * (size + 1) // 2

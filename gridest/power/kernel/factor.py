@@ -54,9 +54,11 @@ class Factor:
         arrays = (self.block, self._inverse, self.dropped)
         return blocks.factorize(p.start, p.row, p.row_start, p.left, p.count, floor, *arrays)
 
-    def forward(self, sides: np.ndarray, scaled: np.ndarray) -> float:
-        """Condense right-hand sides in place; return the drop in cost that elimination brings."""
-        return blocks.forward(*self._shape, self.block, self._inverse, sides, scaled)
+    def forward(
+        self, sides: np.ndarray, scaled: np.ndarray, radius: float = np.inf
+    ) -> tuple[float, float]:
+        """Condense right-hand sides in place. Return the drop in cost and the largest move."""
+        return blocks.forward(*self._shape, self.block, self._inverse, sides, scaled, radius)
 
     def backward(self, solution: np.ndarray) -> float:
         """Complete one row of `scaled`, whose kept part is set. Return its largest entry."""

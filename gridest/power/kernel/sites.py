@@ -54,7 +54,7 @@ class Sites:
         self.kind = (quantity[leader] // 2).astype(np.uint8)
         self.at = at[leader].astype(np.uint32)
         self.exact = np.flatnonzero(readings.exact[leader])
-        self._shunt = readings.shunt[leader]
+        self.shunt = readings.shunt[leader]
         self._ranges = (
             first[leader].astype(np.uint32),
             last[leader].astype(np.uint32),
@@ -74,9 +74,9 @@ class Sites:
         terms = end_terms(name, self._branches, self._branch_ids) * in_service[:, None, None]
         y, offset = np.zeros(len(self.node), complex), np.zeros(len(self), complex)
         if name == "ac":
-            y[self.own] = self._shunt
+            y[self.own] = self.shunt
         elif name != "structure":
-            offset[:] = self._shunt
+            offset[:] = self.shunt
         ends = terms.reshape(-1, 3)[self._ends]
         equations.sum_branch_ends(self.start, self.node, self.own, *self._ranges, ends, y, offset)
         return Model(y, offset, linear=name != "ac")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gridest.power.kernel import equations
+from gridest.power.kernel.equations import CURRENT
 from gridest.power.kernel.factor import Factor
 from gridest.power.kernel.sites import Model, Sites
 
-LOG_VOLTAGE_BOUNDS = (float(np.log(0.1)), float(np.log(3.0)))  # far outside any real state
+LOG_VOLTAGE_BOUNDS = (float(np.log(0.01)), float(np.log(10.0)))  # far outside any real state
 NO_BORDER = np.empty((0, 4))
 _NO_JACOBIAN = np.empty((0, 2), complex)
 
@@ -29,6 +30,7 @@ class System:
         self.target = self.weight = np.zeros((len(sites), 2))
         self.held = np.zeros((size, 2), bool)  # (ln V, θ) that are not unknowns
         self.cap = np.inf  # Huber's threshold, squared
+        self.damping = 0.0  # above 0: Newton's matrix with this on its diagonal, not the gain
         self.state = self._origin = np.zeros(size, complex)
         self.residual = np.zeros((len(sites), 2))
         self.jacobian = np.empty((len(sites.node), 2), complex)  # as of the last factorization
@@ -36,9 +38,14 @@ class System:
         self.pull = np.zeros((1, size), complex)  # Hᵀ W r, condensed onto the border
         self.step = np.zeros((1, size), complex)
         self.border = slice(sites.pattern.count, size)
-        self.cost = self.worst = self.decrement = self.moved = 0.0
+        self.cost = self.worst = self.decrement = self.seen = self.moved = 0.0
         self.lost = 0
         self.variances: Variances | None = None
+
+    @property
+    def radius(self) -> float:
+        """Of an ordinary move against a node's neighbours; see `blocks.forward`."""
+        return np.inf if self.model.linear else 0.01 if self.damping else 0.3
 
     def evaluate(self, differentiate: bool = False) -> None:
         """Update `residual`, `pull`, `cost` and `worst` at the current state."""
@@ -53,15 +60,24 @@ class System:
         """Linearise, and eliminate the interior. An old factor gives the same fixed point."""
         self.evaluate(differentiate=refactor)
         if refactor:
-            s, weight = self.sites, self.weight
-            if self.cap < np.inf:
-                weight = weight / np.sqrt(np.maximum(weight * self.residual**2 / self.cap, 1))
-            equations.assemble_gain(
-                *(s.start, s.place, self.jacobian, weight, self.held),
-                *(s.pattern.start, self.factor.block),
-            )
+            self._assemble()
             self.lost = self.factor.factorize(self.floor)
-        self.decrement = self.factor.forward(self.pull, self.step)
+        self.decrement, self.seen = self.factor.forward(self.pull, self.step, self.radius)
+
+    def _assemble(self) -> None:
+        s, weight, block = self.sites, self.weight, self.factor.block
+        if self.cap < np.inf:
+            weight = weight / np.sqrt(np.maximum(weight * self.residual**2 / self.cap, 1))
+        if self.damping:
+            force = weight * self.residual
+            # A current's magnitude curves across its direction, which is its angle's gradient.
+            bend = force[:, 0] * (self.target[:, 0] - self.residual[:, 0])
+            weight = weight - np.outer(bend * (s.kind == CURRENT) * (weight[:, 1] == 0), (0, 1))
+        shape = (s.start, s.place, self.jacobian)
+        equations.assemble_gain(*shape, weight, self.held, s.pattern.start, block)
+        if self.damping:
+            equations.add_curvature(s.kind, s.own, *shape, force.view(complex).ravel(), block)
+            block[s.pattern.start[:-1], ::3] += self.damping * np.exp(2 * self.state.real)[:, None]
 
     def advance(self, size: float) -> None:
         """Take the completed `step`, whose largest entry is `size`."""
@@ -69,9 +85,10 @@ class System:
         if size > 0.1:
             self.state.real.clip(*LOG_VOLTAGE_BOUNDS, out=self.state.real)
 
-    def retreat(self) -> None:
-        """Take back half of the last step."""
-        self.state, self.moved = (self._origin + self.state) / 2, self.moved / 2
+    def retreat(self, share: float) -> None:
+        """Keep only this share of the last step."""
+        self.state = self._origin + share * (self.state - self._origin)
+        self.moved *= share
 
     def predict(self, sites: np.ndarray) -> np.ndarray:
         """The change that `step` makes in these sites' two channels, to first order."""

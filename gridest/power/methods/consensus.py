@@ -19,10 +19,12 @@ from gridest.core.progress import progress
 from gridest.power.kernel.equations import POWER
 from gridest.power.kernel.system import LOG_VOLTAGE_BOUNDS
 from gridest.power.methods.fronts import Front
-from gridest.power.methods.newton import Fit, gauss_newton, inspect, iterations, remaining_error
+from gridest.power.methods.newton import Fit, curvature, gauss_newton, inspect, iterations, remaining_error
 from gridest.power.team import Team
 
-_AVERAGING = 10  # disagreement shrinks by this many times the number of areas in each step
+# In each step disagreement shrinks by this times the number of areas. The error falls by about its
+# square root, which is as fast as relinearising can follow.
+_AVERAGING = 1e6
 _WINDOW = 50  # steps of a one-round algorithm between agreements
 
 
@@ -126,18 +128,21 @@ def fit(team: Team) -> Fit:
     task = BorderTask(team)
     states, window = task.steps(method), 1 if method == "ci" else _WINDOW
     moved, reach = math.inf, 1e-5 if team.census.exact else 1e-2
-    with progress(None, "iterating") as bar:
+    with progress(None, "iterating") as bar, curvature(team) as use_curvature:
         for iteration in range(1, 1 + iterations(team)) if method == "ci" else count(1):
             bar.update(sum(1 for _ in islice(states, window)))
-            previous, (moved, _) = moved, task.agree(robust or (not linear and moved > reach))
+            relearn = robust or team.systems[0].damping > 0 or (not linear and moved > reach)
+            previous, (moved, _) = moved, task.agree(relearn)
             if not moved < 1e6:
                 return Fit("the iteration diverged", math.nan, math.nan, iteration)
             rate = moved / previous if 0 < previous < math.inf else 1.0
             if remaining_error(moved, max(rate, 0.1)) <= tol:
                 break
+            if team.systems[0].damping or (method == "ci" and iteration > 3 and rate > 0.1):
+                use_curvature(10 * moved)
         else:
             return Fit(
-                f"it was still moving after {iteration} steps", math.nan, math.nan, iteration
+                f"still moving after {iteration} steps", math.nan, math.nan, iteration
             )
     totals = inspect(team, team.variances)[0]
     failure = "it ended on a bound" if totals.seen > max(100 * tol, 1e-7) else ""

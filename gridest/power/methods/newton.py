@@ -1,11 +1,15 @@
 """Gauss-Newton by sweeps: the method `sweep`, and with one area `central`."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from gridest.power.kernel.system import System
 from gridest.power.methods.sweep import Totals
 from gridest.power.team import Team
+
+_START_BOUND = 0.2  # on ln V: further out, the linear model is more likely wrong than right
 
 
 class Fit(NamedTuple):
@@ -19,7 +23,7 @@ class Fit(NamedTuple):
 
 def iterations(team: Team) -> int:
     """The most that a fit may take. Huber's reweighting converges slowly."""
-    return 60 if team.systems[0].cap == math.inf else 400
+    return 100 if team.systems[0].cap == math.inf else 400
 
 
 def remaining_error(step: float, rate: float) -> float:
@@ -33,67 +37,102 @@ def start(team: Team) -> list[System]:
     assert team.census is not None
     refactor = not team.sweep.alone or team.areas[0].start is None
     systems = [area.starting_problem(team.census.typical_weight) for area in team.areas]
-    sizes = team.sweep.solve(systems, refactor)[1]
-    for area, system, size in zip(team.areas, systems, sizes, strict=True):
-        area.system.step[:] = system.step
-        area.system.advance(size)
+    team.sweep.solve(systems, refactor)
+    for area, system in zip(team.areas, systems, strict=True):
         system.state = system.state + system.step[0]
+        area.system.state = system.state.copy()
+        area.system.state.real.clip(-_START_BOUND, _START_BOUND, out=area.system.state.real)
     team.record()
     return systems
 
 
 def inspect(team: Team, variances: bool = True) -> tuple[Totals, list[float]]:
-    """One fresh sweep whose step is not taken."""
+    """One fresh Gauss-Newton sweep whose step is not taken."""
     team.drift = 0.0
     return team.sweep.solve(team.systems, True, lambda _: variances)
 
 
+@contextmanager
+def curvature(team: Team) -> Iterator[Callable[[float], None]]:
+    """Yield a switch from the gain matrix to Newton's, damped, until the end of the block.
+
+    Gauss-Newton crawls or cycles at a bus behind a reactance so large that meter noise rivals the
+    most that it can carry. Elsewhere it is the safer choice, and variances need its matrix.
+    """
+
+    def switch(damping: float) -> None:
+        for system in team.systems:
+            system.damping = 0.0 if system.model.linear else damping
+
+    try:
+        yield switch
+    finally:
+        if team.systems[0].damping:
+            team.drift = math.inf
+        switch(0.0)
+
+
 def gauss_newton(team: Team) -> Fit:
-    """Iterate from the current state, keeping the factors while they serve."""
+    """Iterate from the current state until the error that remains is within the tolerance."""
+    with curvature(team) as use_curvature:
+        fit = _iterate(team, use_curvature)
+    if team.spreads and not fit.failure and team.systems[0].variances is None:
+        inspect(team)
+    return fit
+
+
+def _iterate(team: Team, use_curvature: Callable[[float], None]) -> Fit:
     assert team.census is not None
-    tol, linear = team.settings.tol, team.settings.model == "dc"
-    robust = team.systems[0].cap < math.inf
-    # Heavy zero-injection rows magnify the error of an old factor.
-    reach = 1e-6 if team.census.exact else 2e-2
+    tol, linear, first = team.settings.tol, team.settings.model == "dc", team.systems[0]
+    always_fresh = first.cap < math.inf or (team.spreads and not linear)
+    # How far an old factor serves. Heavy zero-injection rows magnify its error.
+    reach = 1e-6 if team.census.exact else 2e-3
     previous: Totals | None = None
-    retreats = 0
+    retreats, caution = 0, 1.0
 
     def progress(totals: Totals) -> tuple[float, float]:
         """The size of this step and its rate. Only the previous step is known everywhere."""
         if previous is None:
             return (totals.seen if team.sweep.alone else math.inf), 1.0
         rate = math.sqrt(abs(totals.decrement / (previous.decrement + 1e-300)))
-        return (totals.seen if team.sweep.alone else max(totals.seen, totals.moved * rate)), rate
+        size = totals.seen if team.sweep.alone else max(totals.seen, totals.moved * rate)
+        return size, max(rate, size / (totals.moved + 1e-300))
 
     def settles(totals: Totals) -> bool:
         return remaining_error(*progress(totals)) <= tol
 
+    def spreads(totals: Totals) -> bool:
+        return team.spreads and not first.damping and settles(totals)
+
     for iteration in range(1, 1 + iterations(team)):
-        refactor = robust or team.drift > reach or (team.spreads and not linear)
-        totals, sizes = team.sweep.solve(
-            team.systems, refactor, lambda totals: team.spreads and settles(totals)
-        )
+        refactor = always_fresh or first.damping > 0 or team.drift > reach
+        totals, sizes = team.sweep.solve(team.systems, refactor, spreads)
         if refactor:
             team.drift = 0.0
         if not math.isfinite(totals.cost + totals.decrement):
             return Fit("the iteration diverged", totals.cost, totals.worst, iteration)
-        overshot = previous is not None and totals.moved > 1e-4 and totals.cost > previous.cost
-        if overshot and retreats < 5:
+        # Zero injections can make a good step look bad, so in the end a small rise is let pass.
+        if previous and totals.moved > 1e-3 and totals.cost > previous.cost * (1 + retreats // 4):
             for system in team.systems:
-                system.retreat()
-            team.drift, retreats = math.inf, retreats + 1
+                system.retreat(min(0.5, 1 / totals.moved))
+            team.drift, retreats, caution = math.inf, retreats + 1, 2 * caution
             continue
-        (size, rate), settled = progress(totals), settles(totals)
+        if first.damping and totals.lost:  # not positive definite yet
+            caution *= 4
+            use_curvature(4 * first.damping)
+            continue
+        size, rate = progress(totals)
         for area, own_size in zip(team.areas, sizes, strict=True):
             area.advance(own_size)
         team.record()
-        if settled:
+        if remaining_error(size, rate) <= tol:
             failure = "the gain matrix is numerically singular" if totals.lost else ""
             return Fit(failure, max(totals.cost - totals.decrement, 0), totals.worst, iteration)
         if not linear:
-            slow = previous is not None and not refactor and rate > 0.1
-            team.drift += math.inf if slow else size
+            slow = previous is not None and rate > 0.1
+            team.drift += math.inf if slow else min(size, max(totals.seen, 1.0))
+            if first.damping or (slow and refactor and totals.decrement < totals.cost / 20):
+                use_curvature(caution * min(size, 1.0))  # vanishes with the steps
+                caution = max(caution / 2, 0.1)
         previous, retreats = totals, 0
-    return Fit(
-        f"it was still moving after {iteration} iterations", totals.cost, totals.worst, iteration
-    )
+    return Fit(f"still moving after {iteration} iterations", totals.cost, totals.worst, iteration)

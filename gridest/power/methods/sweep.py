@@ -24,11 +24,11 @@ class Totals(NamedTuple):
     lost: float  # unknowns without a pivot
     worst: float  # the largest squared weighted residual
     moved: float  # the largest entry of the previous step
-    seen: float  # the largest entry of this step, as far as the root sees it
+    seen: float  # the largest entry of this step, as far as it shows on the way up
     tally: Sequence[float]  # the sum of the areas' own tallies
 
 
-_SUMS, _HEAD = 3, 6  # Totals begins with three sums, then three maxima
+_SUMS, _SEEN, _HEAD = 3, 5, 6  # Totals begins with three sums, then three maxima
 
 
 def never(_: Totals) -> bool:
@@ -80,7 +80,7 @@ class Sweep:
 
         def merge(agent: int, below: list[np.ndarray]) -> np.ndarray:
             s, front = own[agent], self.fronts[agent]
-            mine = np.array([s.cost, s.decrement, s.lost, s.worst, s.moved, 0, *own_tally[agent]])
+            mine = np.array([s.cost, s.decrement, s.lost, s.worst, s.moved, s.seen, *own_tally[agent]])
             heads = np.array([mine, *(message[:head] for message in below)])
             summary = heads.sum(0)
             summary[_SUMS:_HEAD] = heads[:, _SUMS:_HEAD].max(0)
@@ -91,7 +91,9 @@ class Sweep:
             pulls = [m[head:end].view(complex)[None] for m, end in zip(below, ends, strict=True)]
             pull = front.add_sides([s.pull[:, s.border], *pulls])
             steps[agent] = np.zeros_like(pull)
-            summary[1:3] += front.factor.forward(pull, steps[agent]), front.lost
+            decrement, seen = front.factor.forward(pull, steps[agent], s.radius)
+            summary[1:3] += decrement, front.lost
+            summary[_SEEN] = max(summary[_SEEN], seen)
             if shake:
                 steps[agent][0, : front.kept.start] += _shaken(front, front.nodes)
             matrix = front.factor.condensed if refactor else NO_BORDER
@@ -104,7 +106,7 @@ class Sweep:
             size = front.factor.backward(step)
             summary = message[:head].copy()
             if agent == self.relay.tree.root:
-                summary[_HEAD - 1] = size
+                summary[_SEEN] = max(summary[_SEEN], size)
             numbers = summary.tolist()
             told.append(Totals(*numbers[:_HEAD], numbers[_HEAD:]))  # type: ignore[call-arg]
             s.step[0, s.border] = step[front.inputs[0]]
