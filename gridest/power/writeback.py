@@ -43,7 +43,10 @@ def write_to_net(estimate: Estimate, net: Any, *, allow_untrusted: bool = False)
 
 def _check(net: pandapowerNet, grid: Grid, bus: pd.DataFrame, branches: pd.DataFrame) -> None:
     indices = {kind: grid.branches.index[grid.branches.kind == kind] for kind in _BRANCH_KINDS}
-    indices |= {"bus": grid.buses.index, "shunt": grid.elements.index[grid.elements.kind == "shunt"]}
+    indices |= {
+        "bus": grid.buses.index,
+        "shunt": grid.elements.index[grid.elements.kind == "shunt"],
+    }
     for kind, index in indices.items():
         if set(index.tolist()) != set(net[kind].index):
             raise InputError(f"this is not the net that was estimated: its {kind} table differs")

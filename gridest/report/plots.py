@@ -1,4 +1,8 @@
-"""The figures of one estimate."""
+"""The figures of an estimate, and of several side by side."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +12,10 @@ from matplotlib.ticker import MaxNLocator
 from gridest.power.tables import Table
 from gridest.report.digest import Digest
 from gridest.report.drawing import Drawing
-from gridest.report.figures import INK, MANY, WIDTH, plain, styled
+from gridest.report.figures import FAINT, INK, MANY, WIDTH, plain, styled
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FLOOR = 1e-16  # a gap of exactly zero has no place on a logarithmic axis
 _MOST_PAIRS = 12
@@ -96,4 +103,26 @@ def voltage_figure(bus: Table, drawing: Drawing, model: str) -> Figure:
         axes.set(xlabel="buses, by area", xlim=(-1, len(area)))
     for axes in rows.flat:
         axes.grid(False, axis="x")
+    return figure
+
+
+@styled()
+def comparison_figure(curves: Mapping[str, "pd.DataFrame"], target: float) -> Figure:
+    """Lines differ in dashes and end marks too, so that they can be told apart in grey print."""
+    figure = Figure((7.16, 3))
+    panels = figure.subplots(1, 2, sharey=True)
+    looks = zip(curves.items(), cycle(("-", "--", "-.", ":")), cycle("osD^vP"))
+    for (method, curve), dashes, marker in looks:
+        curve = curve[curve["bytes_sent"] > 0]
+        for axes, column in zip(panels, ("round", "bytes_sent"), strict=True):
+            end = {"marker": marker, "markevery": slice(-1, None), "ms": 4.5}
+            gap = curve["gap"].clip(lower=FLOOR)
+            axes.plot(curve[column], gap, ls=dashes, lw=1.5, label=method, **end)
+    for axes, label in zip(panels, ("rounds", "bytes sent"), strict=True):
+        axes.axhline(target, color=FAINT, lw=0.8, zorder=1)
+        if any(curve["bytes_sent"].any() for curve in curves.values()):
+            axes.set_xscale("log")
+        axes.set(xlabel=label, yscale="log")
+    panels[0].set_ylabel("gap to centralized (rad, pu)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

@@ -1,0 +1,71 @@
+"""`gridest compare`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gridest.cli import options
+from gridest.core.errors import InputError
+from gridest.core.transport import world
+from gridest.power.settings import METHODS, Settings
+
+_COMPARABLE = [method for method in METHODS if method not in ("central", "online")]
+_EXAMPLES = """\b
+Examples:
+  gridest compare case118 --methods ci,sweep,extra,textbook --out comparison
+  gridest compare case30 --model dc --link-failure 0.3 --methods ci,sweep
+
+\b
+Exit status: 0 for a comparison, even if a method stops short; 1 if there is
+no centralized estimate to compare with; 2 for bad input."""
+
+
+@click.command(cls=options.GroupedCommand, epilog=_EXAMPLES)
+@options.case_options
+@options.option(
+    "Method", "--methods", "A,B,...", f"Of {', '.join(_COMPARABLE)}.", default="ci,sweep,textbook"
+)
+@options.solver_options
+@options.option(
+    options.OUTPUT, "--target", "GAP", "Count the rounds and bytes to this gap.", default=1e-8
+)
+@options.out_option("Write the table, the curves and the figure.")
+def compare(case: str, methods: str, target: float, out: Path | None, **chosen: Any) -> int:
+    """Run several methods on the same measurements, and compare how their gaps fall.
+
+    CASE is the name of a pandapower.networks case, a pandapower .json, or a MATPOWER .m or .mat.
+    """
+    names = list(dict.fromkeys(methods.lower().replace(",", " ").split()))
+    _check(case, names, target, chosen)
+    options.load_kernels()
+    from gridest.power.estimator import Estimator
+
+    estimates = [Estimator(case, method=name, leader_only=True, **chosen).solve() for name in names]
+
+    def show() -> None:
+        from gridest.report.compare import Comparison
+
+        comparison = Comparison(estimates, target)
+        print(comparison.text(), flush=True)
+        if out:
+            comparison.write(out)
+
+    world().together(lambda: show() if world().leads else None)
+    return 0
+
+
+def _check(case: str, methods: list[str], target: float, chosen: dict[str, Any]) -> None:
+    """All that can be refused before the first method runs."""
+    if not methods:
+        raise InputError(f"--methods needs at least one of {', '.join(_COMPARABLE)}")
+    if not target > 0:
+        raise InputError(f"--target must be above 0, not {target}")
+    if Path(case).is_dir():
+        raise InputError(f"{case} is a folder: comparing needs the whole case, not a split one")
+    settings = {name: chosen[name] for name in chosen.keys() & Settings.__dataclass_fields__}
+    for method in methods:
+        Settings(method=method, **settings)
+        if method not in _COMPARABLE:
+            why = "is the reference for every gap" if method == "central" else "needs a stream"
+            raise InputError(f"--methods: {method} {why}; choose from {', '.join(_COMPARABLE)}")
