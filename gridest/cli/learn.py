@@ -1,0 +1,114 @@
+"""`gridest learn`."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gridest.cli.options import OUTPUT, GroupedCommand, json_option, option, out_option
+from gridest.core import Channel
+from gridest.core.errors import InputError
+from gridest.core.transport import world
+from gridest.learning import neural
+from gridest.learning.neural import METHODS, Settings
+
+_world = partial(option, "Nodes and data")
+_method = partial(option, "Method")
+_training = partial(option, "Training")
+_trouble = partial(option, "Trouble")
+_output = partial(option, OUTPUT)
+_PATH = click.Path(path_type=Path)
+_WORDS = ("method", "schedule", "start", "gain", "corrupt_placement")
+_TABLES = ("accuracy.csv", "rounds.csv", "nodes.csv", "edges.csv", "models.npz")
+
+
+# fmt: off
+@click.command(cls=GroupedCommand)
+@click.argument("dataset")
+@_world("--nodes", "N", "By default 16, or as many as your graph or data have.", type=int)
+@_world("--graph", "NAME|FILE", "er[:P], ba[:LINKS], sbm[:BLOCKS,INSIDE,BETWEEN], ring, complete, "
+        "or a list of links or a GraphML file.", default="er")
+@_world("--split", "NAME", "iid, zipf[:EXPONENT], dirichlet[:ALPHA], community, or extra classes "
+        "for a few nodes: top-degree[:SHARE,CLASSES], and likewise with bottom, betweenness and "
+        "clustering. By default zipf, or your file's own node array.")
+@_world("--data-dir", "DIR", "The IDX files of mnist or fashion-mnist.", type=_PATH)
+@_world("--seed", "N", "For every random draw.", default=Settings.seed)
+@_method("--method", "NAME", f"One of {', '.join(METHODS)}.", default=Settings.method)
+@_method("--model", "mlp[:WIDTHS]|cnn", "Such as mlp:512,256,128.", default="mlp")
+@_method("--virtual-teacher", None, "Train towards soft targets.")
+@_method("--teacher-confidence", "P", "What the virtual teacher gives the true class.",
+         default=Settings.teacher_confidence)
+@_method("--gain", "none|exact|gossip", "Enlarge the first weights by what averaging takes away.",
+         default=Settings.gain)
+@_method("--gain-rounds", "N", "Exchanges for the gossip.", default=Settings.gain_rounds)
+@_method("--start", "different|same", "The nodes' first weights. By default different, except "
+         "where a server hands them out.")
+@_training("--rounds", "N", "Each is local training and then an exchange.", default=Settings.rounds)
+@_training("--local-steps", "N", "SGD steps in a round.", default=Settings.local_steps)
+@_training("--batch-size", "N", "Samples in a step.", default=Settings.batch_size)
+@_training("--learning-rate", "X", "At its peak.", default=Settings.learning_rate)
+@_training("--schedule", "decay|constant", "decay warms up, holds and falls to zero.",
+           default=Settings.schedule)
+@_training("--momentum", "X", "From round to round. Doubles what neighbours send.",
+           default=Settings.momentum)
+@_training("--clip", "X", "The largest norm of a gradient; 0 for no limit.", default=Settings.clip)
+@_trouble("--link-failure", "P", "The chance that a link is down in an exchange.", default=0.0)
+@_trouble("--bits", "N", "Quantize messages to N bits a number.", type=int)
+@_trouble("--switch-off", "SHARE", "The most central nodes go off.", type=float)
+@_trouble("--off-round", "N", "... after this round,", type=int)
+@_trouble("--off-accuracy", "A", "... or once the mean accuracy reaches this, from 0 to 1.",
+          type=float)
+@_trouble("--off-without-data", None, "Those nodes hold no samples, and only relay.")
+@_trouble("--corrupt", "SHARE", "Blend this share of one class towards another.", type=float)
+@_trouble("--corrupt-classes", "FROM TO", "By default 9 4, or the last and the middle class.",
+          nargs=2)
+@_trouble("--corrupt-blend", "X", "How far, from 0 to 1.", default=Settings.corrupt_blend)
+@_trouble("--corrupt-placement", "spread|concentrated", "Over all nodes, or on the best-linked "
+          "tenth.", default=Settings.corrupt_placement)
+@out_option("Write tables and plots here. An interrupted run resumes from this folder.")
+@_output("--save-models", None, "Also write every node's weights.")
+@_output("--checkpoint", "FILE", "Save the run here every minute, and resume from it.", type=_PATH)
+@_output("--evaluate-every", "N", "Rounds between tests. By default from their cost.", type=int)
+@json_option
+def learn(
+    dataset: str,
+    out: Path | None,
+    checkpoint: Path | None,
+    save_models: bool,
+    as_json: bool,
+    link_failure: float,
+    bits: int | None,
+    **options: Any,
+) -> int:
+    """Train a classifier on every node of a graph, with no server.
+
+    DATASET is digits, mnist, fashion-mnist, an .npz file with arrays x and y, or a folder of IDX
+    files. The same command runs under mpirun.
+    """
+    transport = world()
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {name: given[name].lower() for name in _WORDS if name in given}
+    if save_models and not out:
+        raise InputError("--save-models needs --out")
+    if out:
+        inputs = {Path(path).resolve() for path in (dataset, given["graph"], checkpoint or "")}
+        for name in _TABLES:
+            if (out / name).resolve() in inputs:
+                raise InputError(f"a result would replace {out / name}: choose another --out")
+    scratch = out / "checkpoint.npz" if out and not checkpoint else None
+    channel = Channel(link_failure=link_failure, bits=bits)
+    result = neural.learn(dataset, channel=channel, checkpoint=checkpoint or scratch, **given)
+
+    def report() -> None:
+        from gridest.report.learning import summary_text, write_results
+
+        click.echo(json.dumps(result.summary(), indent=2) if as_json else summary_text(result))
+        if out:
+            write_results(result, out, save_models)
+        if scratch:
+            scratch.unlink(missing_ok=True)
+
+    transport.together(report if transport.leads else lambda: None)
+    return int(result.diverged)

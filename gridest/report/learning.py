@@ -1,0 +1,113 @@
+"""A run of `learn`: its terminal summary and result files."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+
+from gridest.learning.neural import LearningResult
+from gridest.report.folder import csv_bytes, write_together
+from gridest.report.text import byte_size, counted, listed, printable
+
+
+def summary_text(result: LearningResult) -> str:
+    """The run on a few lines."""
+    facts, settings = result.summary(), result.settings
+    helps = ["virtual teacher"] * settings.virtual_teacher
+    helps += [f"momentum {settings.momentum:g}"] * bool(settings.momentum)
+    helps += [f"gain {facts['gain_mean']:.2f}"] * (settings.gain != "none")
+    world = f"{counted(facts['nodes'], 'node')}, graph {result.graph_name} with "
+    world += f"{counted(facts['links'], 'link')}, {result.split} split"
+    lines = [
+        f"{result.dataset}: {', '.join([settings.method, *helps])}; "
+        f"{result.model} with {result.parameters:,} parameters",
+        "all samples in one place" if settings.method == "central" else world,
+        f"{counted(facts['rounds'], 'round')}, {byte_size(result.bytes_sent)} sent, "
+        f"{result.seconds:.1f} s on {counted(result.ranks, 'rank')}",
+    ]
+    if result.resumed_from is not None:
+        lines.append(f"resumed after round {result.resumed_from}")
+    if facts["corrupted_samples"]:
+        holders = counted(np.count_nonzero(result.corrupted), "node")
+        lines.append(f"{counted(facts['corrupted_samples'], 'corrupted sample')} on {holders}")
+    if result.off_round is not None:
+        lines.append(
+            f"switched off after round {result.off_round}: node {listed(facts['switched_off'])}"
+        )
+    elif settings.off_accuracy is not None:
+        lines.append(f"no node switched off: accuracy stayed below {settings.off_accuracy:.1%}")
+
+    lines += ["", f"{'round':>7} {'mean':>7} {'lowest':>7} {'highest':>7} {'sent':>10}"]
+    accuracy = result.accuracy
+    for at in np.unique(np.linspace(0, len(accuracy) - 1, 6).round().astype(int)):
+        row = accuracy[at][result.on[at]]
+        lines.append(
+            f"{result.rounds[at]:7} {row.mean():7.1%} {row.min():7.1%} {row.max():7.1%} "
+            f"{byte_size(result.bytes_by_round[at]):>10}"
+        )
+    lines.append("")
+    if result.diverged:
+        lines.append("DIVERGED: some weights are no longer finite. Lower --learning-rate.")
+    else:
+        shown = np.flatnonzero(result.tested)
+        by_class = np.nanmean(result.class_accuracy[-1][:, shown], axis=0)
+        lines.append(
+            f"Mean test accuracy {result.accuracy_mean:.1%}; weakest class "
+            f"{result.classes[shown[by_class.argmin()]]} at {by_class.min():.1%}"
+        )
+    return "\n".join(map(printable, lines))
+
+
+def write_results(result: LearningResult, out: str | Path, models: bool = False) -> None:
+    """Write the tables, the summary, the plots and, if wanted, every node's weights."""
+    from gridest.report.figures import encoded  # matplotlib is slow to import
+    from gridest.report.learning_plots import FIGURES
+
+    files = {name: csv_bytes(columns) for name, columns in tables(result).items()}
+    files["summary.json"] = (json.dumps(result.summary(), indent=2) + "\n").encode()
+    for name, draw in FIGURES.items():
+        files[f"{name}.png"] = encoded(draw(result), "png", dpi=110)
+    if models:
+        states = [result.module(node).state_dict() for node in range(len(result.graph))]
+        content = io.BytesIO()
+        np.savez(content, **{key: np.stack([state[key] for state in states]) for key in states[0]})
+        files["models.npz"] = content.getvalue()
+    write_together({Path(out) / name: content for name, content in files.items()})
+
+
+def tables(result: LearningResult) -> dict[str, dict[str, np.ndarray]]:
+    """The columns of each CSV file."""
+    labels, accuracy, by_class = np.array(result.labels), result.accuracy, result.class_accuracy
+    links = np.array(result.graph.edges, int).reshape(-1, 2)
+    held = np.flatnonzero(result.holdings.any(axis=0))
+    return {
+        "accuracy.csv": {
+            "round": np.repeat(result.rounds, len(labels)),
+            "node": np.tile(labels, len(result.rounds)),
+            "accuracy": accuracy.ravel(),
+            **{
+                f"class_{result.classes[c]}": by_class[:, :, c].ravel()
+                for c in np.flatnonzero(result.tested)
+            },
+        },
+        "rounds.csv": {
+            "round": result.rounds,
+            "accuracy_mean": result.curve,
+            "accuracy_min": np.nanmin(accuracy, axis=1),
+            "accuracy_max": np.nanmax(accuracy, axis=1),
+            "nodes_on": result.on.sum(axis=1),
+            "bytes_sent": result.bytes_by_round,
+        },
+        "nodes.csv": {
+            "node": labels,
+            "degree": np.bincount(links.ravel(), minlength=len(labels)),
+            "on": result.on[-1],
+            "accuracy": accuracy[-1],
+            "gain": result.gain,
+            "samples": result.holdings.sum(axis=1),
+            "corrupted": result.corrupted,
+            **{f"samples_{result.classes[c]}": result.holdings[:, c] for c in held},
+        },
+        "edges.csv": {"source": labels[links[:, 0]], "target": labels[links[:, 1]]},
+    }

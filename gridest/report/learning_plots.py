@@ -1,0 +1,79 @@
+"""The figures of a run of `learn`."""
+
+import networkx as nx
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from gridest.learning.neural import LearningResult
+from gridest.report.figures import COLOURS, FAINT, INK, TROUBLE, WIDTH, plain, styled
+
+_MOST_LABELS = 40
+_MOST_LINKS = 3000
+
+
+@styled()
+def accuracy_figure(result: LearningResult) -> Figure:
+    """Each node's accuracy by round, and their mean."""
+    figure = Figure((WIDTH, 4))
+    axes = figure.subplots()
+    axes.plot(result.rounds, result.accuracy, color=FAINT, lw=0.6)[0].set_label("each node")
+    axes.plot(result.rounds, result.curve, color=COLOURS[0], lw=2.2, label="mean")
+    if result.off_round is not None:
+        axes.axvline(result.off_round, color=TROUBLE, ls="--", lw=1, label="nodes switch off")
+    axes.set(xlabel="round", ylabel="test accuracy", ylim=(0, 1))
+    axes.set_title(f"{plain(result.dataset, 40)}: {result.settings.method}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(loc="lower right")
+    return figure
+
+
+@styled()
+def classes_figure(result: LearningResult) -> Figure:
+    """What each node holds of each class, beside how well it knows that class at the end."""
+    figure = Figure((WIDTH, 4.8))
+    shown = np.flatnonzero(result.tested + result.holdings.sum(axis=0))
+    panels = (
+        ("Training samples", result.holdings, {"cmap": "Blues", "vmin": 0}),
+        ("Final accuracy, %", 100 * result.class_accuracy[-1], {"vmin": 0, "vmax": 100}),
+    )
+    for axes, (title, values, look) in zip(figure.subplots(1, 2), panels, strict=True):
+        figure.colorbar(axes.imshow(values[:, shown], aspect="auto", interpolation="none", **look))
+        axes.set(title=title, xlabel="class", ylabel="node")
+        axes.grid(False)
+        for axis, names in (
+            (axes.xaxis, [result.classes[c] for c in shown]),
+            (axes.yaxis, result.labels),
+        ):
+            places = range(0, len(names), 1 + len(names) // 25)
+            axis.set_ticks(places, [plain(names[place], 10) for place in places])
+    return figure
+
+
+@styled()
+def graph_figure(result: LearningResult) -> Figure:
+    """The graph: a node's area is its share of the samples, and its colour its accuracy."""
+    figure, graph, on = Figure((7.5, 6)), result.graph, result.on[-1]
+    axes = figure.subplots()
+    axes.set_axis_off()
+    places = nx.spring_layout(graph, seed=0) if len(graph) < 500 else nx.circular_layout(graph)
+    points = np.array([places[node] for node in range(len(graph))])
+    links = list(graph.edges)
+    links = links[:: 1 + len(links) // _MOST_LINKS]
+    nx.draw_networkx_edges(graph, places, links, ax=axes, edge_color=FAINT, width=0.6)
+    samples = result.holdings.sum(axis=1)
+    area = 12 + min(300, 4000 / len(graph)) * samples / samples.mean()
+    marks = axes.scatter(*points[on].T, area[on], 100 * result.accuracy[-1][on], zorder=2)
+    figure.colorbar(marks, label="final accuracy, %")
+    if not on.all():
+        axes.scatter(*points[~on].T, 90, TROUBLE, "x", zorder=2, label="switched off")
+        axes.legend()
+    if len(graph) <= _MOST_LABELS:
+        for label, point, size in zip(result.labels, points, np.sqrt(area) / 2.5 + 2, strict=True):
+            axes.annotate(plain(label), point, (size, size), textcoords="offset points", color=INK)
+    axes.set_title(f"Graph {plain(result.graph_name, 30)}: larger nodes hold more samples")
+    return figure
+
+
+FIGURES = {"accuracy": accuracy_figure, "classes": classes_figure, "graph": graph_figure}
