@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from gridest.power.kernel.jit import compiled
+from gridest.power.kernel.simd import less_product, load, product, store, transposed
 
 
 @compiled("i8, u4[], u4[]")
@@ -144,19 +145,10 @@ def factorize(
             where[row[p]] = p
         for n in range(row_start[j], row_start[j + 1]):
             k, at = left[n, 0], left[n, 1]
-            d = start[k]
-            # T = D_k L_jkᵀ, then column j loses L_ik T.
-            t00 = block[d, 0] * block[at, 0] + block[d, 2] * block[at, 1]
-            t01 = block[d, 0] * block[at, 2] + block[d, 2] * block[at, 3]
-            t10 = block[d, 2] * block[at, 0] + block[d, 3] * block[at, 1]
-            t11 = block[d, 2] * block[at, 2] + block[d, 3] * block[at, 3]
+            t = product(load(block, start[k]), transposed(load(block, at)))  # D_k L_jkᵀ
             for p in range(at, start[k + 1]):
-                l00, l01, l10, l11 = block[p, 0], block[p, 1], block[p, 2], block[p, 3]
                 q = where[row[p]]
-                block[q, 0] -= l00 * t00 + l01 * t10
-                block[q, 1] -= l00 * t01 + l01 * t11
-                block[q, 2] -= l10 * t00 + l11 * t10
-                block[q, 3] -= l10 * t01 + l11 * t11
+                store(block, q, less_product(load(block, q), load(block, p), t))
         if j >= count:
             continue
         first = 1 / block[top, 0] if block[top, 0] > floor else 0.0
@@ -165,12 +157,11 @@ def factorize(
         second = 1 / pivot if pivot > floor else 0.0
         dropped[j, 0], dropped[j, 1] = first == 0, second == 0
         lost += (first == 0) + (second == 0)
-        i00, i01, i11 = first + slope * slope * second, -slope * second, second
-        inverse[j, 0], inverse[j, 1], inverse[j, 2] = i00, i01, i11
+        inverted = (first + slope * slope * second, -slope * second, -slope * second, second)
+        store(inverse, j, inverted)
+        block[top, 1] = block[top, 2]
         for p in range(top + 1, bottom):
-            a00, a01, a10, a11 = block[p, 0], block[p, 1], block[p, 2], block[p, 3]
-            block[p, 0], block[p, 1] = a00 * i00 + a01 * i01, a00 * i01 + a01 * i11
-            block[p, 2], block[p, 3] = a10 * i00 + a11 * i01, a10 * i01 + a11 * i11
+            store(block, p, product(load(block, p), inverted))
     return lost
 
 
@@ -199,7 +190,7 @@ def forward(
             if a == 0 and b == 0:
                 y[j] = 0
                 continue
-            c, d = inverse[j, 0] * a + inverse[j, 1] * b, inverse[j, 1] * a + inverse[j, 2] * b
+            c, d = inverse[j, 0] * a + inverse[j, 1] * b, inverse[j, 2] * a + inverse[j, 3] * b
             move = max(abs(c), abs(d))
             energy, largest = energy + a * c + b * d, max(largest, move)
             y[j] = complex(c, d)
@@ -240,29 +231,15 @@ def select_inverse(
         top, bottom = start[j], start[j + 1]
         for p in range(top + 1, bottom):
             where[row[p]] = p
-        d00, d01, d11 = inverse[j, 0], inverse[j, 1], inverse[j, 2]
+        corner = load(inverse, j)
         for p in range(top + 1, bottom):
-            k = row[p]
-            l00, l01, l10, l11 = block[p, 0], block[p, 1], block[p, 2], block[p, 3]
-            d = start[k]
-            s00 = z[p, 0] - z[d, 0] * l00 - z[d, 1] * l10
-            s01 = z[p, 1] - z[d, 0] * l01 - z[d, 1] * l11
-            s10 = z[p, 2] - z[d, 2] * l00 - z[d, 3] * l10
-            s11 = z[p, 3] - z[d, 2] * l01 - z[d, 3] * l11
-            for n in range(d + 1, start[k + 1]):
+            k, below = row[p], load(block, p)
+            total = less_product(load(z, p), load(z, start[k]), below)
+            for n in range(start[k] + 1, start[k + 1]):
                 q = where[row[n]]
                 if top < q < bottom:
-                    z00, z01, z10, z11 = z[n, 0], z[n, 1], z[n, 2], z[n, 3]
-                    z[q, 0] -= z00 * l00 + z01 * l10
-                    z[q, 1] -= z00 * l01 + z01 * l11
-                    z[q, 2] -= z10 * l00 + z11 * l10
-                    z[q, 3] -= z10 * l01 + z11 * l11
-                    s00 -= z00 * block[q, 0] + z10 * block[q, 2]
-                    s01 -= z00 * block[q, 1] + z10 * block[q, 3]
-                    s10 -= z01 * block[q, 0] + z11 * block[q, 2]
-                    s11 -= z01 * block[q, 1] + z11 * block[q, 3]
-            z[p, 0], z[p, 1], z[p, 2], z[p, 3] = s00, s01, s10, s11
-            d00 -= l00 * s00 + l10 * s10
-            d01 -= l00 * s01 + l10 * s11
-            d11 -= l01 * s01 + l11 * s11
-        z[top, 0], z[top, 1], z[top, 2], z[top, 3] = d00, d01, d01, d11
+                    store(z, q, less_product(load(z, q), load(z, n), below))
+                    total = less_product(total, transposed(load(z, n)), load(block, q))
+            store(z, p, total)
+            corner = less_product(corner, transposed(below), total)
+        store(z, top, (corner[0], corner[1], corner[1], corner[3]))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from gridest.power.kernel.jit import compiled
+from gridest.power.kernel.simd import less_product, load, product, store, transposed
 
 VOLTAGE, POWER, CURRENT = 0, 1, 2
 HELD = 1e60  # on the diagonal, this holds an unknown still in every area that shares it
@@ -104,18 +105,19 @@ def evaluate(
     scattered = np.zeros(size, np.complex128)  # pull, short of a factor conj(voltage)
     pull[:] = 0
     differentiate = len(jacobian) > 0
-    cost = worst = 0.0
+    cost = worst = notable = 0.0
     for s in range(len(kind)):
         i = node[own[s]]
         w0, w1 = weight[s, 0], weight[s, 1]
         current, turn, reach = offset[s], 0j, 1.0
-        for e in range(start[s], start[s + 1]):
-            current += y[e] * source[node[e]]
+        if kind[s] != VOLTAGE:
+            for e in range(start[s], start[s + 1]):
+                current += y[e] * source[node[e]]
         power = voltage[i] * np.conj(current)
         if kind[s] == VOLTAGE:
             r0 = target[s, 0] - (1 + state[i].real if linear else magnitude[i])
             r1 = target[s, 1] - state[i].imag
-            if not linear:
+            if w1 > 0 and not linear:
                 r1 -= 2 * np.pi * np.rint(r1 / (2 * np.pi))
         elif kind[s] == POWER or linear:
             r0, r1 = target[s, 0] - power.real, target[s, 1] - power.imag
@@ -132,11 +134,13 @@ def evaluate(
             r1 -= 2 * np.pi * np.rint(r1 / (2 * np.pi))
         residual[s, 0], residual[s, 1] = r0, r1
         c0, c1 = w0 * r0 * r0, w1 * r1 * r1
-        worst = max(worst, max(c0, c1))
-        if c0 > cap:
-            w0, c0 = w0 * np.sqrt(cap / c0), 2 * np.sqrt(cap * c0) - cap
-        if c1 > cap:
-            w1, c1 = w1 * np.sqrt(cap / c1), 2 * np.sqrt(cap * c1) - cap
+        if c0 > notable or c1 > notable:
+            worst = max(worst, c0, c1)
+            notable = min(worst, cap)
+            if c0 > cap:
+                w0, c0 = w0 * np.sqrt(cap / c0), 2 * np.sqrt(cap * c0) - cap
+            if c1 > cap:
+                w1, c1 = w1 * np.sqrt(cap / c1), 2 * np.sqrt(cap * c1) - cap
         cost += c0 + c1
         force = complex(w0 * r0, w1 * r1 * reach)
 
@@ -179,21 +183,18 @@ def assemble_gain(
     block: Array,
 ) -> None:
     """Set `block` to Hᵀ W H, straight in the factor's storage."""
-    block[:] = 0
+    for p in range(len(block)):
+        store(block, p, (0.0, 0.0, 0.0, 0.0))
     for i in range(len(held)):
         block[diagonal[i], 0], block[diagonal[i], 3] = HELD * held[i, 0], HELD * held[i, 1]
     n = np.uint64(0)
     for s in range(len(weight)):
-        w0, w1 = weight[s, 0], weight[s, 1]
+        less_weight = (-weight[s, 0], 0.0, 0.0, -weight[s, 1])
         for column in range(start[s], start[s + 1]):
-            a0, a1 = w0 * jacobian[column, 0].real, w1 * jacobian[column, 0].imag
-            b0, b1 = w0 * jacobian[column, 1].real, w1 * jacobian[column, 1].imag
+            t = product(less_weight, transposed(load(jacobian, column)))
             for e in range(column, start[s + 1]):
-                a, b, p = jacobian[e, 0], jacobian[e, 1], np.uint32(place[n])
-                block[p, 0] += a.real * a0 + a.imag * a1
-                block[p, 1] += a.real * b0 + a.imag * b1
-                block[p, 2] += b.real * a0 + b.imag * a1
-                block[p, 3] += b.real * b0 + b.imag * b1
+                p = np.uint32(place[n])
+                store(block, p, less_product(load(block, p), load(jacobian, e), t))
                 n += np.uint64(1)
 
 

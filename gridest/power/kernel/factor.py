@@ -40,7 +40,7 @@ class Factor:
         self.pattern = pattern
         self.block = np.zeros((len(pattern.row), 4))
         self.dropped = np.zeros((pattern.size, 2), bool)  # unknowns that nothing determines
-        self._inverse = np.empty((pattern.size, 3))
+        self._inverse = np.empty((pattern.size, 4))
         self._shape = (pattern.start, pattern.row, pattern.count)
 
     @property
