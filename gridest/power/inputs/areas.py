@@ -14,7 +14,7 @@ from gridest.power.grid import Grid
 from gridest.power.inputs.arrays import components, pick, positions
 from gridest.power.inputs.partition import partition
 from gridest.power.inputs.sheet import Sheet, heading
-from gridest.power.inputs.text import cell_text, texts
+from gridest.power.inputs.text import cell_text, folded, texts
 
 DEFAULT_AREAS = 8
 NODES_PER_AREA = 3  # a tiny grid gets fewer areas by default
@@ -156,6 +156,12 @@ def _given(grid: Grid, host: np.ndarray, labels: np.ndarray, source: str) -> Are
     names = sorted(np.unique(node_labels).tolist(), key=_natural)
     if len(names) > MAX_AREAS:
         raise InputError(f"{source}: {len(names):,} areas are more than the limit of {MAX_AREAS}")
+    spelling: dict[str, str] = {}
+    for name in names:
+        if not name.isprintable():
+            raise InputError(f"{source}: area {name!r} has a character that cannot be printed")
+        if (other := spelling.setdefault(folded(name), name)) != name:
+            raise InputError(f"{source}: are {other!r} and {name!r} one area? Spell it one way")
     of_node = positions(np.array(names), node_labels)
     of_bus = positions(np.array(names), labels)
     # An area with no node of its own has nothing to estimate: its buses join their neighbours.

@@ -98,7 +98,14 @@ class Arithmetic:
                 if np.size(value) != 1 and np.shape(value) != table[cells].shape:
                     raise Unsupported
                 table[cells] = value
-        except (SyntaxError, LookupError, ValueError, TypeError, ArithmeticError) as error:
+        except (
+            SyntaxError,
+            LookupError,
+            ValueError,
+            TypeError,
+            ArithmeticError,
+            RecursionError,
+        ) as error:
             raise Unsupported from error
         return value
 

@@ -16,13 +16,15 @@ from gridest.core.errors import InputError
 from gridest.power.grid import Grid
 from gridest.power.inputs.locate import addressed
 from gridest.power.inputs.sheet import BLANKS, Sheet, heading
-from gridest.power.inputs.text import cell_text
+from gridest.power.inputs.text import cell_text, folded
 from gridest.power.meters import Rows
 
 TIME = ("time", "timestamp", "datetime")
 NAME = ("name", "meter")
 IDENTITY = ("measurement_type", "element_type", "element", "side")
-STATUS = re.compile(r"(\w+)\.(\d{1,18})\.in_service")
+STATUS = re.compile(r"(\w+)\.(\d{1,18})\.in[_ -]service")
+REMARKS = ("remark", "remarks", "comment", "comments", "note", "notes")
+SUMMARIES = ("total", "totals", "sum", "mean", "average")  # a spreadsheet's last row
 STATES = {"1": True, "1.0": True, "1,0": True, "true": True, "yes": True, "on": True}
 STATES |= {"0": False, "0.0": False, "0,0": False, "false": False, "no": False, "off": False}
 REMEMBERED_TIMES = 1000  # the first ones, to notice a long table that is sorted by meter
@@ -108,10 +110,10 @@ class _Directory:
 
     @cached_property
     def _folded(self) -> dict[str, list[int]]:
-        folded: dict[str, list[int]] = {}
+        by_name: dict[str, list[int]] = {}
         for name, rows in self._names.items():
-            folded.setdefault(name.lower(), []).extend(rows)
-        return folded
+            by_name.setdefault(folded(name), []).extend(rows)
+        return by_name
 
     def find(self, label: str, place: str) -> int | _Switch | None:
         """A row, a branch, or None for a label that is to be skipped."""
@@ -119,7 +121,9 @@ class _Directory:
         if label not in self._names and lower in self.keys:
             return self.keys[lower]
         # Where others' meters are skipped, one that differs only in case may be theirs.
-        named = self._names.get(label) or (not self._ignore_unknown and self._folded.get(lower))
+        named = self._names.get(label)
+        if not named and not self._ignore_unknown:
+            named = self._folded.get(folded(label))
         if named and len(named) > 1:
             raise InputError(f"{place}: {len(named)} meters are named {label!r}")
         if named:
@@ -127,12 +131,12 @@ class _Directory:
         status = STATUS.fullmatch(lower)
         if status and (switch := self._switch(status[1], int(status[2]))):
             return switch
-        if self._ignore_unknown:
+        if self._ignore_unknown or lower in REMARKS:
             return None
         if status:
             raise InputError(f"{place}: {self._grid.name} has no {status[1]} {status[2]}")
         example = next(iter(self._names or self.keys), "v.bus.3")
-        raise InputError(f"{place}: no meter is called {label[:80]!r}, as one is {example!r}")
+        raise InputError(f"{place}: no meter is called {label[:80]!r} (names are like {example!r})")
 
     def _switch(self, kind: str, index: int) -> _Switch | None:
         branches, buses = self._grid.branches, self._grid.buses
@@ -164,6 +168,8 @@ def _set_status(scan: Scan, switch: _Switch, cell: Any, place: str) -> None:
 def _time(sheet: Sheet, number: Any, cell: Any) -> str:
     if not (time := cell_text(cell)):
         raise InputError(f"{sheet.name}, row {number}: the time is blank")
+    if time.lower() in SUMMARIES:
+        raise InputError(f"{sheet.name}, row {number}: {time!r} is not a time")
     return time
 
 
@@ -237,6 +243,8 @@ def _long(sheet: Sheet, directory: _Directory) -> Iterator[Scan]:
         key = _key(*parts)
         if parts[0].lower() == "in_service":
             key = f"{parts[1]}.{parts[2]}.in_service"
+        if not (name or parts[0]):
+            raise InputError(f"{sheet.name}, row {number}: it does not say which meter it is")
         label = name or key
         found = label, directory.find(label, f"{sheet.name}, row {number}")
         if len(known) < 100_000 + 2 * directory.size:

@@ -23,6 +23,7 @@ MAX_LINE = 1 << 27  # characters: a scan of five million meters
 CHUNK = 20_000  # rows
 WORKBOOKS = (".xlsx", ".xlsm")
 BLANKS = frozenset(["", "nan", "na", "n/a", "#n/a", "null", "none", "<na>"])
+DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(?:[eE][-+]?\d+)?")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # a thousand and more, or one and a bit?
 
 Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
@@ -129,7 +130,9 @@ class Sheet:
             return self._plain(cells)
         # Cell by cell, then, to accept more or to name the culprit.
         commas = (cell.strip() for cell in cells if isinstance(cell, str) and "," in cell)
-        if not self._mark and not all(map(GROUPED.fullmatch, commas)):
+        if not self._mark and any(
+            DECIMAL_COMMA.fullmatch(c) and not GROUPED.fullmatch(c) for c in commas
+        ):
             self._mark = ","
         return np.array([self._number(cell, place, at) for at, cell in enumerate(cells)], float)
 
@@ -155,7 +158,11 @@ class Sheet:
         try:
             value = float(text.replace(",", ".").replace("_", "?"))
         except ValueError:
-            raise InputError(f"{self.name}, {place(at)}: {text[:40]!r} is not a number") from None
+            grouped = re.fullmatch(r"-?\d[\d.,'\s]+", text)
+            hint = ": use no thousands separators" if grouped else ""
+            raise InputError(
+                f"{self.name}, {place(at)}: {text[:40]!r} is not a number{hint}"
+            ) from None
         if mark := "," if "," in text else "." if "." in text else "":
             unclear = not self._mark and self._separator != ";" and GROUPED.fullmatch(text)
             if unclear or self._mark not in ("", mark):

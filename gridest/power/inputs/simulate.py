@@ -150,7 +150,7 @@ def _scada_plan(grid: Grid, random: np.random.Generator | None) -> Plan:
         ends = ends & drawn
         reference = ~np.isnan(grid.nodes.slack_angle)
         voltage = voltage & (reference | (random.random(size) < 0.4))[node]
-        injection = injection & (random.random(size) < 0.5)[node]
+        injection = injection & ((random.random(size) < 0.5) | (not len(tree)))[node]
     return {
         Quantity.V: (voltage, np.zeros_like(ends)),
         Quantity.P: (injection, ends),

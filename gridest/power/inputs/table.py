@@ -29,7 +29,7 @@ def read_measurements(source: Any, label: str = "measurements") -> pd.DataFrame:
         raise InputError(f"{sheet.name} has no column {' or '.join(missing)}")
     parts = [_typed(sheet, chunk, where) for chunk in sheet.chunks() if len(chunk)]
     if not parts:
-        raise InputError(f"{sheet.name} has no measurements")
+        raise InputError(f"{sheet.name}: the table has no rows")
     table = pd.concat(parts) if len(parts) > 1 else parts[0]
     table.attrs["source"] = sheet.name
     return table

@@ -91,6 +91,7 @@ def test_every_way_to_give_areas(ring, tmp_path):
         ("case", "no areas of its own"),
         ("eight", "cannot read eight"),
         ({0: "A"}, "no area for bus 1 and 4 more"),
+        (dict(enumerate("AAaBBB")), "are 'A' and 'a' one area"),
         ({9: "A"}, "has no bus 9"),
         (pd.DataFrame({"bus": [1, 1], "area": ["A", "B"]}), "row 1: bus 1 is in two areas"),
     ],

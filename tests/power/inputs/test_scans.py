@@ -108,6 +108,7 @@ def test_an_area_picks_its_own_meters(setting, tmp_path):
         (WIDE.replace("line.6", "line.60"), "has no line 60"),
         (WIDE.replace("q.bus.2", "v.bus.0"), "columns 2 and 5 are both"),
         (WIDE.replace("10:05", ""), "row 3: the time is blank"),
+        (WIDE + "Total,1,2,3,4,1", "row 4: 'Total' is not a time"),
         (WIDE.replace("time", "when"), "does not have a time column"),
         (WIDE.splitlines()[0], "has no scans"),
         (LONG.replace("-4", "x"), "row 7, value: 'x' is not a number"),
