@@ -62,6 +62,10 @@ class Gaps:
             [self._of(t)[at] for t, at in zip(self._traces, latest, strict=True)], axis=0
         )
         table = {"round": rounds, "max_angle_gap_rad": worst[:, 0], "max_vm_gap_pu": worst[:, 1]}
+        table["bytes_sent"] = np.sum(
+            [np.interp(rounds, t.rounds, t.bytes) for t in self._traces], 0
+        )
+        table["bytes_sent"] = table["bytes_sent"].round().astype(int)
         for pair in self.default_pairs() if pairs is None else pairs:
             errors = np.full((2, len(rounds)), np.nan)
             for error, node in zip(errors, self._nodes(pair), strict=True):

@@ -14,6 +14,7 @@ from gridest.power.kernel.system import NO_BORDER, System
 from gridest.power.meters import Quantity
 from gridest.power.parts import Part
 from gridest.power.tables import Table, branch_table, bus_table
+from gridest.power.team import Moment
 
 
 class Trace(NamedTuple):
@@ -23,6 +24,7 @@ class Trace(NamedTuple):
     node_ids: np.ndarray
     answers_for: np.ndarray
     rounds: np.ndarray
+    bytes: np.ndarray  # that the area had sent by then
     states: np.ndarray  # (rounds, nodes): ln V + jθ; the last row is the result
 
 
@@ -33,7 +35,7 @@ class Outcome:
         self,
         area: Area,
         answers_for: np.ndarray,
-        history: Sequence[tuple[int, np.ndarray]],
+        history: Sequence[Moment],
         doubts: Sequence[Doubt] = (),
         limit: float = np.inf,
         spreads_later: bool = False,
@@ -50,7 +52,7 @@ class Outcome:
     def silent(cls, area: Area) -> "Outcome":
         """The blank result of an area that took no part."""
         nothing = np.zeros(len(area.node_ids), bool)
-        outcome = cls(area, nothing, [(0, area.system.state)])
+        outcome = cls(area, nothing, [Moment(0, 0, area.system.state)])
         outcome._area.observable, outcome._area.reachable = nothing, area.none_removed
         outcome._area.undetermined = np.zeros_like(area.undetermined)
         outcome._was.variances, outcome._left_out = None, "its area fell silent"
@@ -114,12 +116,13 @@ class Outcome:
 
     def trace(self) -> Trace:
         seen = self._area.observable
-        rounds, states = zip(*self._history, strict=True)
+        rounds, sent, states = zip(*self._history, strict=True)
         return Trace(
             self.part.area,
             self._area.node_ids[seen],
             self._answers_for[seen],
             np.array(rounds),
+            np.array(sent),
             np.array(states)[:, seen],
         )
 

@@ -101,7 +101,8 @@ class Runner:
             verdict, outcomes = estimate_scan(team, request.warm)
             findings.verdicts.append(verdict)
             findings.outcomes += outcomes
-            findings.bytes_sent[team.areas[0].part.area] = team.bytes_sent
+            for area, sent in zip(team.areas, team.bytes_sent, strict=True):
+                findings.bytes_sent[area.part.area] = sent
         findings.outcomes += [Outcome.silent(a) for n, a in self.areas.items() if n not in live]
         return findings
 

@@ -203,15 +203,12 @@ def _assume(team: Team, cause: Cause) -> None:
 
 def _outcomes(team: Team, treated: _Treated) -> list[Outcome]:
     assert team.census is not None
-    limit = bad_data.threshold(team.census.readings)
+    limit, history = bad_data.threshold(team.census.readings), [*team.trace, team.moments()]
     return [
         Outcome(
             area,
             team.answers_for[index],
-            [
-                *((when, states[index]) for when, states in team.trace),
-                (team.rounds, area.system.state),
-            ],
+            [moments[index] for moments in history],
             treated.removals.doubts,
             limit,
             spreads_later=team.sweep.alone and team.variances and not treated.fit.failure,

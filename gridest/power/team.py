@@ -29,6 +29,14 @@ class Census(NamedTuple):
     references: list[int]  # buses that stand in for a slack that is out of reach
 
 
+class Moment(NamedTuple):
+    """An area's estimate, and what had been spent on it."""
+
+    rounds: int
+    bytes_sent: int
+    state: np.ndarray
+
+
 class Team:
     """This rank's areas of one connected group. Agent k of its network is area `members[k]`."""
 
@@ -68,18 +76,28 @@ class Team:
         """Start counting for a new scan."""
         self.variances = variances
         self.spreads = variances and not self.sweep.alone  # one area can find them later
-        self._before = (self.network.rounds, self.network.bytes_sent)
+        self._before = (self.network.rounds, self.network.link_bytes.copy())
         self.limit_rounds(None)
-        self.trace: list[tuple[int, list[np.ndarray]]] = []
-        self._tracing, self._stride, self._calls = trace, 1, 0
+        self.trace: list[list[Moment]] = []
+        self._tracing, self._stride, self._calls = trace and not self.sweep.alone, 1, 0
 
     @property
     def rounds(self) -> int:
         return self.network.rounds - self._before[0]
 
     @property
-    def bytes_sent(self) -> int:
-        return self.network.bytes_sent - self._before[1]
+    def bytes_sent(self) -> list[int]:
+        """By each of this rank's areas."""
+        network = self.network
+        if network.size == 1:
+            return [0]
+        sent = np.bincount(network.graph.source, network.link_bytes - self._before[1], network.size)
+        return sent[network.agents].astype(int).tolist()
+
+    def moments(self) -> list[Moment]:
+        """Where each of this rank's areas stands now."""
+        sent = zip(self.bytes_sent, self.systems, strict=True)
+        return [Moment(self.rounds, count, system.state) for count, system in sent]
 
     def limit_rounds(self, rounds: int | None) -> None:
         """Allow so many rounds in this scan, those already spent included."""
@@ -89,7 +107,7 @@ class Team:
         """Note the areas' states, for the plot of gaps by round."""
         self._calls += 1
         if self._tracing and self._calls % self._stride == 0:
-            self.trace.append((self.rounds, [system.state for system in self.systems]))
+            self.trace.append(self.moments())
             if len(self.trace) > max(200, _TRACE_NUMBERS * len(self.members) // self.size):
                 self.trace, self._stride = self.trace[::2], 2 * self._stride
 

@@ -19,7 +19,14 @@ from gridest.core.progress import progress
 from gridest.power.kernel.equations import POWER
 from gridest.power.kernel.system import LOG_VOLTAGE_BOUNDS
 from gridest.power.methods.fronts import Front
-from gridest.power.methods.newton import Fit, curvature, gauss_newton, inspect, iterations, remaining_error
+from gridest.power.methods.newton import (
+    Fit,
+    curvature,
+    gauss_newton,
+    inspect,
+    iterations,
+    remaining_error,
+)
 from gridest.power.team import Team
 
 # In each step disagreement shrinks by this times the number of areas. The error falls by about its
@@ -141,9 +148,7 @@ def fit(team: Team) -> Fit:
             if team.systems[0].damping or (method == "ci" and iteration > 3 and rate > 0.1):
                 use_curvature(10 * moved)
         else:
-            return Fit(
-                f"still moving after {iteration} steps", math.nan, math.nan, iteration
-            )
+            return Fit(f"still moving after {iteration} steps", math.nan, math.nan, iteration)
     totals = inspect(team, team.variances)[0]
     failure = "it ended on a bound" if totals.seen > max(100 * tol, 1e-7) else ""
     return Fit(failure, totals.cost, totals.worst, iteration)

@@ -80,7 +80,9 @@ class Sweep:
 
         def merge(agent: int, below: list[np.ndarray]) -> np.ndarray:
             s, front = own[agent], self.fronts[agent]
-            mine = np.array([s.cost, s.decrement, s.lost, s.worst, s.moved, s.seen, *own_tally[agent]])
+            mine = np.array(
+                [s.cost, s.decrement, s.lost, s.worst, s.moved, s.seen, *own_tally[agent]]
+            )
             heads = np.array([mine, *(message[:head] for message in below)])
             summary = heads.sum(0)
             summary[_SUMS:_HEAD] = heads[:, _SUMS:_HEAD].max(0)

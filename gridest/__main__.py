@@ -1,0 +1,5 @@
+"""`python -m gridest`."""
+
+from gridest.cli import main
+
+main()

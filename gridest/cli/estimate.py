@@ -1,0 +1,140 @@
+"""`gridest CASE`."""
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gridest.cli import options
+from gridest.core.errors import InputError
+from gridest.core.membership import RankLost
+from gridest.core.transport import world
+from gridest.power.settings import Settings
+from gridest.report.folder import spare_inputs
+
+if TYPE_CHECKING:
+    from gridest.power.estimator import Estimator
+
+_EXAMPLES = """\b
+Examples:
+  mpirun -n 8 gridest case118
+  gridest grid.json --measurements meters.csv --areas areas.csv --out results
+  gridest case300 --model dc --plan scada --link-failure 0.3
+  mpirun -n 8 gridest areas/ --scans 'scans-{area}.csv' --out results
+
+\b
+Other commands, each with its own --help:
+  gridest split CASE --out DIR   one file for each operator
+  gridest compare CASE           several methods on the same measurements
+  gridest cases                  the bundled cases
+  gridest learn DATASET          decentralized federated learning
+
+\b
+Exit status: 0 for an estimate that can be trusted, 1 for one that cannot,
+2 for bad input."""
+
+
+@click.command(cls=options.GroupedCommand, epilog=_EXAMPLES)
+@options.case_options
+@options.method_option
+@options.solver_options
+@options.failure_options
+@options.option("Streams", "--scans", "FILE", "A time series of values for the meters.")
+@options.option("Streams", "--memory", "N", "Scans that the method online remembers.", type=int)
+@options.out_option("Write the result files and report.html.")
+@options.option(options.OUTPUT, "--per-area", None, "Each area writes its own; none is gathered.")
+@options.pairs_option
+@options.json_option
+@click.version_option(package_name="gridest")
+def estimate(
+    case: str,
+    outages: Sequence[str],
+    scans: str | None,
+    out: Path | None,
+    per_area: bool,
+    pairs: list[tuple[int, int]] | None,
+    as_json: bool,
+    **chosen: Any,
+) -> int:
+    """Estimate the state of a grid whose areas talk only to their neighbours.
+
+    CASE is the name of a pandapower.networks case, a pandapower .json, a MATPOWER .m or .mat, or
+    a folder written by `gridest split`.
+    """
+    Settings(**{name: chosen[name] for name in Settings.__dataclass_fields__})  # fail early
+    silent = dict(map(_outage, outages))
+    if per_area and out is None:
+        raise InputError("--per-area needs --out")
+    if chosen["method"] == "online" and scans is None:
+        raise InputError("the method online needs --scans")
+    if out:
+        spare_inputs(out, chosen | {"scans": scans})
+    options.load_kernels()
+    from gridest.power.estimator import Estimator
+
+    collect = ("counts",) if per_area else None
+    estimator = Estimator(case, collect=collect, leader_only=True, **chosen)
+    if scans is None:
+        status = _once(estimator, silent, out, per_area, pairs, as_json, chosen)
+    else:
+        status = _stream(estimator, scans, silent, out, per_area, as_json)
+    try:  # wait for those that write
+        with world().watching(20 * chosen["timeout"]):
+            return max(world().allgather(status))
+    except RankLost:
+        return 1
+
+
+def _once(
+    estimator: "Estimator",
+    silent: dict[str, range],
+    out: Path | None,
+    per_area: bool,
+    pairs: list[tuple[int, int]] | None,
+    as_json: bool,
+    chosen: dict[str, Any],
+) -> int:
+    result = estimator.solve(silent=[area for area, during in silent.items() if 0 in during])
+    if out and (per_area or estimator.is_split):
+        from gridest.report.files import write_own
+
+        write_own(result, out)
+    if not world().leads:
+        return 0
+    from gridest.report.terminal import summary_text
+
+    text = json.dumps(result.summary(), indent=2) if as_json else summary_text(result, pairs)
+    if out:
+        from gridest.report.files import write_results
+
+        write_results(result, out, pairs, chosen, options.command_line())
+    print(text, flush=True)
+    return 0 if result.trusted else 1
+
+
+def _stream(
+    estimator: "Estimator",
+    scans: str,
+    silent: dict[str, range],
+    out: Path | None,
+    per_area: bool,
+    as_json: bool,
+) -> int:
+    from gridest.report.stream import record_stream
+
+    estimates = estimator.stream(scans, outages=silent)
+    tally = record_stream(estimates, world(), out, per_area, options.command_line())
+    if world().leads:
+        print(json.dumps(tally.summary(), indent=2) if as_json else tally.text(), flush=True)
+    return 1 if tally.troubled else 0
+
+
+def _outage(text: str) -> tuple[str, range]:
+    if during := re.fullmatch(r"(.+):(\d+)(-(\d*))?", text):
+        area, first, is_span, last = during.groups()
+        return area, range(int(first), int(last or sys.maxsize - 1 if is_span else first) + 1)
+    return text, range(sys.maxsize)
