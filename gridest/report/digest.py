@@ -166,7 +166,10 @@ class Digest:
     @property
     def distances(self) -> dict[str, str]:
         """The worst gap and the worst error, under their names, where they are known."""
-        estimate, known = self.estimate, {}
+        estimate, bus = self.estimate, self.table("bus")
+        known: dict[str, str] = {}
+        if bus is None or not bus["observable"].any():
+            return known
         if estimate.gaps and estimate.method != "central":
             known["Worst gap to the centralized estimate"] = self._apart(estimate.gaps.worst())
         if estimate.true_error:

@@ -9,7 +9,7 @@ from gridest.power.grid import Grid
 from gridest.power.tables import Table
 from gridest.report import layout
 from gridest.report.digest import Digest
-from gridest.report.figures import COLOURS, FAINT, INK, MANY, TROUBLE, plain
+from gridest.report.figures import COLOURS, INK, MANY, TROUBLE, plain
 
 _MOST_LABELS = 64  # areas
 _MOST_MARKS = 500  # suspect meters, of which the first few are numbered
@@ -71,11 +71,13 @@ class Drawing:
         points, area, edges, _ = nodes
         scale, ends = _scale(nodes), area[edges]
         is_tie, raster = ends[:, 0] != ends[:, 1], len(points) > MANY
-        _lines(axes, points[edges[~is_tie]], color=FAINT, lw=0.25 + 0.7 * scale, rasterized=raster)
-        _lines(axes, points[edges[is_tie]], color=INK, lw=0.3 + scale, label="tie line", zorder=2.5)
+        ties = {"lw": 0.3 + scale, "alpha": np.clip(100 / (is_tie.sum() + 1), 0.45, 1)}
+        _lines(axes, points[edges[is_tie]], color=INK, label="tie line", zorder=2.5, **ties)
         colours = self.colours[area]
         for colour in np.unique(colours):
-            dots = {"ms": 0.6 + 6 * scale, "mew": 0, "zorder": 3, "rasterized": raster}
+            inner = points[edges[~is_tie & (colours[edges[:, 0]] == colour)]]
+            _lines(axes, inner, color=colour, alpha=0.5, lw=0.25 + 0.7 * scale, rasterized=raster)
+            dots = {"ms": 1 + 6 * scale, "mew": 0, "zorder": 3, "rasterized": raster}
             axes.plot(*points[colours == colour].T, "o", color=colour, **dots)
         width, height = np.ptp(points, axis=0)
         if width < 4 * height and height < 4 * width:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 from scipy.linalg import orthogonal_procrustes
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 SHAPE = np.array([1.4, 1.0])  # width and height of a made-up drawing
 _PIVOTS = 40
@@ -37,18 +37,18 @@ def tiled(edges: np.ndarray, area: np.ndarray) -> np.ndarray:
     """Areas lie side by side, each turned so that its ties face its neighbours."""
     area = np.unique(area, return_inverse=True)[1]
     sizes, graph = np.bincount(area), adjacency(edges, len(area))
-    ties = edges[area[edges[:, 0]] != area[edges[:, 1]]]
-    tiles = _tiles(embed(adjacency(area[ties], len(sizes))), sizes + sizes.mean() / 8)
-    centres = tiles.mean(1)
-    near, far = np.vstack([ties, ties[:, ::-1]]).T
-    outwards = np.zeros((len(area), 2))
-    np.add.at(outwards, near, centres[area[far]] - centres[area[near]])
-
-    points = np.empty((len(area), 2))
     members = np.split(np.argsort(area, kind="stable"), np.cumsum(sizes)[:-1])
-    for nodes, (low, high) in zip(members, tiles, strict=True):
-        own = embed(graph[nodes][:, nodes])
-        own = own @ orthogonal_procrustes(own, outwards[nodes])[0]
+    overall = embed(graph)
+    centres = np.array([overall[nodes].mean(0) for nodes in members])
+    points = np.empty((len(area), 2))
+    for nodes, (low, high) in zip(members, _tiles(centres, sizes + sizes.mean() / 8), strict=True):
+        own, within = overall[nodes] - overall[nodes].mean(0), graph[nodes][:, nodes]
+        # An area in one piece shows more detail when it is laid out alone.
+        if connected_components(within, return_labels=False) == 1:
+            alone = embed(within)
+            own = alone @ orthogonal_procrustes(alone, own)[0]
+        left, _, right = np.linalg.svd(own, full_matrices=False)
+        own = left @ right  # as wide as it is long
         # Halfway to ranks: crowds thin out, and the shape survives.
         ranks = (own.argsort(0).argsort(0) + 0.5) / len(nodes)
         spread = 0.5 + (own - (own.min(0) + own.max(0)) / 2) / np.ptp(own, axis=0).clip(min=1e-9)

@@ -62,12 +62,14 @@ def summary_text(result: LearningResult) -> str:
 def write_results(result: LearningResult, out: str | Path, models: bool = False) -> None:
     """Write the tables, the summary, the plots and, if wanted, every node's weights."""
     from gridest.report.figures import encoded  # matplotlib is slow to import
+    from gridest.report.learning_page import learning_page
     from gridest.report.learning_plots import FIGURES
 
     files = {name: csv_bytes(columns) for name, columns in tables(result).items()}
     files["summary.json"] = (json.dumps(result.summary(), indent=2) + "\n").encode()
     for name, draw in FIGURES.items():
         files[f"{name}.png"] = encoded(draw(result), "png", dpi=110)
+    files["report.html"] = learning_page(result)
     if models:
         states = [result.module(node).state_dict() for node in range(len(result.graph))]
         content = io.BytesIO()

@@ -95,11 +95,13 @@ def voltage_figure(bus: Table, drawing: Drawing, model: str) -> Figure:
         axes.set_title(title)
 
     areas, sizes = np.unique(area, return_counts=True)
-    step = -(-len(areas) // 16)
-    names = [plain(drawing.areas[number], 12) for number in areas[::step]]
-    upright = 90 if len("".join(names)) > 20 else 0
-    for axes in rows[-1]:
-        axes.set_xticks((np.cumsum(sizes) - sizes / 2 - 0.5)[::step], names, rotation=upright)
+    for axes, width in zip(rows[-1], widths, strict=True):
+        ticks: dict[float, str] = {}
+        for number, middle in zip(areas, np.cumsum(sizes) - sizes / 2 - 0.5, strict=True):
+            if middle - max(ticks, default=-np.inf) > len(area) / (14 * width):
+                ticks[middle] = plain(drawing.areas[number], 12)
+        is_long = max(map(len, ticks.values())) > 2
+        axes.set_xticks(list(ticks), list(ticks.values()), rotation=90 * is_long)
         axes.set(xlabel="buses, by area", xlim=(-1, len(area)))
     for axes in rows.flat:
         axes.grid(False, axis="x")
