@@ -103,16 +103,23 @@ class Sheet:
             yield self.frame.set_axis(range(len(self.titles)), axis=1)
             return
         rows = self.rows()
-        while block := list(islice(rows, CHUNK)):
-            numbers, cells = zip(*block, strict=True)
-            yield pd.DataFrame(np.array(cells, object), index=list(numbers), dtype=object)
+        while True:
+            numbers: list[int] = []
+            flat: list[Any] = []  # a list for each row would keep the garbage collector busy
+            for number, cells in islice(rows, CHUNK):
+                numbers.append(number)
+                flat += cells
+            if not numbers:
+                return
+            block = np.fromiter(flat, object).reshape(len(numbers), -1)
+            yield pd.DataFrame(block, index=np.array(numbers), dtype=object)
 
     def numbers(self, cells: Any, place: Callable[[int], str]) -> np.ndarray:
         """Cells as finite floats, NaN where blank. `place` names a cell by its position."""
         if isinstance(cells, pd.Series | np.ndarray) and cells.dtype.kind in "fiu":
             values = np.array(cells, float)
         else:
-            values = self._parse(list(cells), place)
+            values = self._parse(cells.tolist() if hasattr(cells, "tolist") else cells, place)
         for at in np.flatnonzero(np.isinf(values))[:1]:
             raise InputError(f"{self.name}, {place(at)}: {values[at]} is not a finite number")
         return values
@@ -125,7 +132,7 @@ class Sheet:
             raise InputError(f"{self.name}, {place(at)}: expected a whole number, found {found}")
         return values.astype(int)
 
-    def _parse(self, cells: list[Any], place: Callable[[int], str]) -> np.ndarray:
+    def _parse(self, cells: Sequence[Any], place: Callable[[int], str]) -> np.ndarray:
         with suppress(TypeError, ValueError):
             return self._plain(cells)
         # Cell by cell, then, to accept more or to name the culprit.
@@ -136,7 +143,7 @@ class Sheet:
             self._mark = ","
         return np.array([self._number(cell, place, at) for at, cell in enumerate(cells)], float)
 
-    def _plain(self, cells: list[str]) -> np.ndarray:
+    def _plain(self, cells: Sequence[str]) -> np.ndarray:
         """All at once, if all are empty or plain numbers with the table's decimal mark."""
         joined = "\n".join(cells)
         if "_" in joined or ("." if self._mark == "," else ",") in joined:

@@ -51,7 +51,7 @@ def simulate(
     if plan == "pmu":
         chosen = _pmu_plan(grid, model, flow * grid.base_mva, power_std, placing)
     else:
-        chosen = _scada_plan(grid, placing if plan == "scada" else None)
+        chosen = _scada_plan(grid, flow, placing if plan == "scada" else None)
     if model == "dc":
         chosen = {key: masks for key, masks in chosen.items() if key in (Quantity.VA, Quantity.P)}
     table = _table(grid, chosen, flow, power_std, plan)
@@ -134,7 +134,7 @@ def _meterable(grid: Grid) -> np.ndarray:
     return between[:, None] & ~grid.nodes.auxiliary[branches.node]
 
 
-def _scada_plan(grid: Grid, random: np.random.Generator | None) -> Plan:
+def _scada_plan(grid: Grid, flow: np.ndarray, random: np.random.Generator | None) -> Plan:
     """Everything; or, given `random`, flows on a spanning tree and a draw from the rest."""
     node, ends = grid.buses.node, _meterable(grid)
     voltage = injection = node >= 0
@@ -147,6 +147,8 @@ def _scada_plan(grid: Grid, random: np.random.Generator | None) -> Plan:
         end = np.where(ends[tree].all(axis=1), random.integers(2, size=len(tree)), ends[tree, 1])
         drawn = random.random(ends.shape) < 0.3 * size / max(ends.sum() - len(tree), 1)
         drawn[tree, end] = True
+        # Across a large voltage drop, the power at one end alone fits two plausible voltages.
+        drawn[flow[:, 0] > 0.5 * np.abs(grid.branches.series)] = True
         ends = ends & drawn
         reference = ~np.isnan(grid.nodes.slack_angle)
         voltage = voltage & (reference | (random.random(size) < 0.4))[node]

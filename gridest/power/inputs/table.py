@@ -49,5 +49,5 @@ def _typed(sheet: Sheet, chunk: pd.DataFrame, where: dict[str, int | None]) -> p
         elif name in ("value", "std_dev"):
             columns[name] = sheet.numbers(chunk[at], place)
         else:
-            columns[name] = chunk[at].to_numpy(object)
-    return pd.DataFrame(columns, index=chunk.index)
+            columns[name] = chunk[at].to_numpy(object, copy=True)
+    return pd.DataFrame(columns, index=chunk.index, copy=False)

@@ -1,8 +1,10 @@
 """Exact measurements give back the power flow, whatever the input and the method."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
+import pandapower as pp
 import pandas as pd
 import pytest
 from pandapower import networks
@@ -63,3 +65,16 @@ def test_pandapowers_examples_under_every_plan(name):
 def test_worked_cases(folder, grid, areas):
     expected = pd.read_csv(CASES / folder / "expected.csv", index_col="bus")
     check(load_case(grid), CASES / folder / "meters.csv", expected, areas)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_outages_and_open_switches(seed):
+    random, net = np.random.default_rng(seed), copy.deepcopy(grids.built("three_winding"))
+    for line in random.choice(net.line.index, 2):
+        pp.create_switch(net, net.line.to_bus[line], line, "l", closed=False)
+    pp.create_switch(net, *random.choice([1, 2, 4, 5], 2, replace=False), "b")
+    net.line.loc[random.integers(1, 7), "in_service"] = False
+    net.bus.loc[random.integers(3, 10), "in_service"] = False
+    result = grids.solved(net)
+    rows = grids.voltage_meters(result) + grids.branch_meters(result) + grids.element_meters(result)
+    check(load_case(net), grids.table(*rows), result.res_bus, None)
