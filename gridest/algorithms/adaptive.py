@@ -22,9 +22,12 @@ class Sensors(Protocol):
 class AdaptiveGain(Algorithm):
     """Estimates as well as a fusion centre that knows the noise, in the limit, without knowing it.
 
-    With R an agent's sample covariance of its readings so far, and w and G mixed first:
+    With R an agent's sample covariance of its readings so far, and G and G w mixed first:
 
         G ← G + (Hᵀ R⁻¹ H - G) / i,    w ← w + G⁻¹ Hᵀ R⁻¹ (y - H w) / i.
+
+    Mixing G w in place of w trusts a neighbour only where it is informed, so that the start is
+    forgotten within a few rounds.
 
     Both inverses take a `ridge`, relative to the matrix's size, that falls as 1/i. The first
     `warm_up` readings only serve R. No agent need be able to observe w alone.
@@ -46,7 +49,7 @@ class AdaptiveGain(Algorithm):
         agents, readings, dim = oracle.task.read(oracle.draws)[0].shape
         return {
             "models": models,
-            "information": np.zeros((agents, dim, dim)),
+            "information": np.zeros((agents, dim, dim + 1)),  # G, and G w beside it
             "mean": np.zeros((agents, readings)),
             "scatter": np.zeros((agents, readings, readings)),
         }
@@ -54,22 +57,24 @@ class AdaptiveGain(Algorithm):
     def update(self, state: State, oracle: Oracle, network: Network) -> State:
         assert isinstance(oracle.task, Sensors)
         (H, y), count = oracle.task.read(oracle.draws), oracle.count
-        w, G = state["models"], state["information"]
+        w, information = state["models"], state["information"]
         if (i := count - self.warm_up) > 0:
-            mixed = network.mix(np.concatenate([w[:, None], G], axis=1))
-            w, G = mixed[:, 0], mixed[:, 1:]
-            weighted = np.linalg.solve(self._ridged(state["scatter"] / max(count - 2, 1), i), H)
-            G = G + (weighted.swapaxes(1, 2) @ H - G) / i
-            innovation = weighted.swapaxes(1, 2) @ (y[:, :, None] - H @ w[:, :, None])
-            w = w + np.linalg.solve(self._ridged(G, i), innovation)[:, :, 0] / i
+            R = state["scatter"] / max(count - 2, 1)
+            weighted = np.linalg.solve(R + self._ridge(R, i) * np.eye(R.shape[1]), H)
+            news = weighted.swapaxes(1, 2) @ np.concatenate([H, y[:, :, None]], axis=2)
+            information = (1 - 1 / i) * network.mix(information) + news / i
+            G, evidence = information[:, :, :-1], information[:, :, -1:]
+            ridge = self._ridge(G, i)
+            w = np.linalg.solve(G + ridge * np.eye(G.shape[1]), evidence + ridge * w[:, :, None])
+            w = w[:, :, 0]
         gap = y - state["mean"]
         return {
             "models": w,
-            "information": G,
+            "information": information,
             "mean": state["mean"] + gap / count,
             "scatter": state["scatter"] + (1 - 1 / count) * gap[:, :, None] * gap[:, None, :],
         }
 
-    def _ridged(self, matrices: np.ndarray, i: int) -> np.ndarray:
+    def _ridge(self, matrices: np.ndarray, i: int) -> np.ndarray:
         size = np.trace(matrices, axis1=1, axis2=2)[:, None, None] / matrices.shape[1]
-        return matrices + np.where(size > 0, size, 1) * self.ridge / i * np.eye(matrices.shape[1])
+        return np.where(size > 0, size, 1) * self.ridge / i

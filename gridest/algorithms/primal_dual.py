@@ -17,6 +17,14 @@ from gridest.algorithms.base import (
 from gridest.core import Network, Oracle, State
 
 
+def _caution(network: Network) -> float:
+    """The factor on c's update: 1, unless links are down so often that c would resonate.
+
+    A link that is up with chance q damps the models by q but shakes c by 1 - q.
+    """
+    return min(1.0, network.availability / max(2 * (1 - network.availability), 1e-9))
+
+
 @dataclass(frozen=True)
 class Corrected(GradientMethod):
     """An exact method whose state is the models and a correction that starts at zero."""
@@ -50,7 +58,8 @@ class PrimalDual(Corrected):
         innovation = step * oracle.gradient(w)
         pull = coupling / 2 * network.pull(w)
         w = w + pull - innovation + correction
-        return {"models": self.project(w, step), "correction": correction + coupling * pull}
+        correction = correction + coupling * _caution(network) * pull
+        return {"models": self.project(w, step), "correction": correction}
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Extra(Corrected):
         w, step = state["models"], at(self.step, oracle.count)
         innovation = step * oracle.gradient(w)
         pull = network.pull(w) / 2
-        correction = state["correction"] + pull
+        correction = state["correction"] + _caution(network) * pull
         w = w + pull - innovation + correction
         return {"models": self.project(w, step), "correction": correction}
 
@@ -92,4 +101,5 @@ class ExactDiffusion(Corrected):
             # Too few rounds overshoot. Damping keeps the eigenvalues above -1/4; -1/3 is unstable.
             damping = min(1.0, 1.25 / (1 + network.shrinkage(self.consensus_rounds)))
             pull = damping * (network.average(phi, self.consensus_rounds) - phi)
-        return {"models": self.project(phi + pull, step), "correction": correction + pull}
+        correction = correction + _caution(network) * pull
+        return {"models": self.project(phi + pull, step), "correction": correction}

@@ -57,8 +57,8 @@ class Channel:
                 bound = "finite" if limit == inf else "below 1"
                 raise InputError(f"{name} must be at least 0 and {bound}, not {value!r}")
         if self.bits is not None:
-            if not (isinstance(self.bits, Integral) and 1 <= self.bits <= 32):
-                raise InputError(f"bits must be a whole number from 1 to 32, not {self.bits!r}")
+            if not (isinstance(self.bits, Integral) and 2 <= self.bits <= 32):
+                raise InputError(f"bits must be a whole number from 2 to 32, not {self.bits!r}")
             if self.quantization:
                 raise InputError("choose either bits or quantization")
             if self.noise or (self.loss and not self.retry):
@@ -67,11 +67,22 @@ class Channel:
                     "of step for good: use quantization instead"
                 )
 
+    def availability(self, graph: Graph) -> float:
+        """The least share of exchanges in which a link gets through."""
+        if self.retry:
+            return 1.0
+        share = (1 - self.link_failure) * (1 - self.loss)
+        if graph.schedule:
+            share *= np.mean(graph.schedule, axis=0).min(initial=1)
+        if self.gossip:
+            share /= (graph.degree[graph.edges].sum(axis=1) - 1).max(initial=1)
+        return float(share)
+
     def links(
-        self, graph: Graph, seed: int, round: int
+        self, graph: Graph, seed: int, round: int, turn: int
     ) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The links that are tried in this round, and those that would work. None means all."""
-        tried = graph.schedule[round % len(graph.schedule)] if graph.schedule else None
+        tried = graph.schedule[turn % len(graph.schedule)] if graph.schedule else None
         if not (self.gossip or self.link_failure or self.loss):
             return tried, None
         draws, working = Draws(seed, round, np.arange(len(graph.edges)), "links"), None

@@ -28,8 +28,9 @@ class FunctionTask(Task):
     ) -> None:
         if not (isinstance(dim, Integral) and dim >= 1):
             raise InputError(f"dim must be a whole number from 1, not {dim!r}")
-        self.dim, self._batched = int(dim), batched
-        self._functions = {"gradient": gradient, "loss": loss}
+        self.dim = int(dim)
+        self._batched: bool | None = batched
+        self._functions: dict[str, Any] = {"gradient": gradient, "loss": loss}
         self._callers: dict[str, Caller] = {}
         self._samples: np.ndarray | None = None
         self._data: Any = data if callable(data) else _as_tuple(data)

@@ -26,6 +26,7 @@ class Graph:
     source: np.ndarray
     target: np.ndarray
     edge: np.ndarray
+    _keys: np.ndarray
 
     def __init__(
         self,

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from math import acosh, ceil, cosh, log, prod
+from itertools import islice
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gridest.core.averaging import Averaging
 from gridest.core.channel import Channel, Fault
 from gridest.core.draws import Draws
 from gridest.core.errors import GridestError, InputError
@@ -27,7 +29,8 @@ class Network:
     Arrays have one row for each of `agents`. Every rank must make the same calls in the same
     order, also a rank with no agents. `rounds` is the clock of the faults, and is equal on all
     ranks. `bytes_sent` counts what this rank's agents try to send, wherever the neighbour is.
-    A `stream` names a sequence of related messages, which `Channel(bits=...)` sends as changes.
+    A `stream` names a sequence of related messages, which `Channel(bits=...)` sends as changes,
+    and which meets each graph of a time-varying network in turn.
     """
 
     def __init__(
@@ -49,11 +52,14 @@ class Network:
         self.links = Links(graph, self.placement, self.transport)
         self.agents = self.links.agents
         self.rounds = self.bytes_sent = 0
+        self.link_bytes = np.zeros(len(graph.source), np.int64)  # `bytes_sent`, link by link
         self._off_from = np.full(self.size, _NEVER)
         self._last_sent: dict[str, np.ndarray] = {}
+        self._turns: dict[str, int] = {}
         self._weights = self.weights.link[self.links.inbound]
         self._out_degree = np.bincount(self.links.sender, minlength=len(self.agents))
 
+        self.availability = channel.availability(graph)
         failing = bool(channel.link_failure or channel.gossip or graph.schedule)
         self._erratic = failing or bool(channel.loss)
         present = {
@@ -98,7 +104,7 @@ class Network:
 
     def pull(self, x: np.ndarray, stream: str = "") -> np.ndarray:
         """One round of Σ_l a_lk (x_l - x_k), which is `mix(x) - x`."""
-        up = self._broadcast_round(x)
+        up = self._broadcast_round(x, stream)
         weights = self._weights if up is None else self._weights * up[self.links.inbound]
         return self._pull(x, weights, up, stream)[0]
 
@@ -110,7 +116,7 @@ class Network:
         `weights` has one entry for every agent of the graph. An agent that hears nobody gets its
         own row, and a total of 0.
         """
-        up, links = self._broadcast_round(x), self.links
+        up, links = self._broadcast_round(x, stream), self.links
         shares = np.ones(self.size) if weights is None else np.asarray(weights, float)
         heard = shares[links.neighbour] * (True if up is None else up[links.inbound])
         total = links.total(heard)
@@ -122,7 +128,7 @@ class Network:
         """One round in which each agent shares its row out equally, so that the sum is kept."""
         column = (-1,) + (1,) * (x.ndim - 1)
         share = x / (1 + self._out_degree).astype(x.dtype).reshape(column)
-        up, links = self._broadcast_round(share), self.links
+        up, links = self._broadcast_round(share, stream), self.links
         open_ = np.ones(len(self.graph.source)) if up is None else up.astype(float)
         moved, sent = self._pull(share, open_[links.inbound], up, stream)
         surplus = links.total(open_[links.inbound])
@@ -137,7 +143,7 @@ class Network:
         if self.graph.directed:
             raise InputError("an exchange along each link needs an undirected graph")
         back = self.graph.reverse[self.links.inbound]
-        up = self._round(back, self.channel.message_bytes(_vectors(values)), self.channel.retry)
+        up = self._round(back, self.channel.message_bytes(_vectors(values)), stream)
         arrived = np.ones(len(values), bool) if up is None else up[self.links.inbound]
         received = self.links.cross(self._encode(values, back, stream, arrived))
         if self.channel.noise:
@@ -173,7 +179,7 @@ class Network:
                     leaving.setdefault(rank[target], []).append(message)
             elif rank[target] == here:
                 awaited.setdefault(rank[source], []).append((source, target))
-        up = self._round(numbers, sizes, retry=True, only=True)
+        up = self._round(numbers, sizes, None)
         if up is not None and not up[numbers].all():
             raise GridestError(f"link {pairs[up[numbers].argmin()]} has an end that switched off")
         outgoing = {to: np.concatenate([[*map(len, m)], *m]) for to, m in leaving.items()}
@@ -189,33 +195,21 @@ class Network:
         Chebyshev's recursion needs a fixed graph, so links that fail without `retry` get plain
         mixing. Asymmetric weights lead to the Perron-weighted mean.
         """
-        if self._unsteady:
-            for _ in range(rounds):
-                x = self.mix(x, stream)
-            return x
-        least, greatest = self.weights.spectrum
-        spread, boost = (greatest - least) / (greatest + least), 1.0
         move: Any = 0.0
-        for done in range(rounds):
-            if done:
-                boost = 1 / (1 - spread**2 * boost / (2 if done == 1 else 4))
-            move = (boost - 1) * move + 2 * boost / (greatest + least) * self.pull(x, stream)
+        for momentum, gain in islice(self._averaging().coefficients(), rounds):
+            move = momentum * move + gain * self.pull(x, stream)
             x = x + move
         return x
 
     def shrinkage(self, rounds: int) -> float:
         """The share of disagreement that `average` leaves at most (if links fail, typically)."""
-        pace = min(self._pace() * rounds, 700)
-        return float(np.exp(-pace)) if self._unsteady else 1 / cosh(pace)
+        return self._averaging().shrinkage(rounds)
 
     def rounds_to_average(self, factor: float) -> int:
         """The rounds in which `average` shrinks disagreement by `factor`: 1e-6 or 1e6 alike."""
         if not 0 < factor < np.inf:
             raise InputError(f"the factor must be positive and finite, not {factor!r}")
-        factor = max(factor, 1 / factor)
-        if self.size == 1:
-            return 0
-        return ceil((log(factor) if self._unsteady else acosh(factor)) / self._pace())
+        return self._averaging().rounds_for(min(factor, 1 / factor)) if self.size > 1 else 0
 
     def pool(self, x: np.ndarray, weights: ArrayLike | None = None) -> np.ndarray:
         """One round through a server, which ignores graph and channel: the mean, in every row.
@@ -237,73 +231,73 @@ class Network:
     def snapshot(self) -> dict[str, np.ndarray]:
         """What `restore` needs to carry on with the same faults, on the same placement."""
         counts = np.array([self.rounds, self.bytes_sent])
-        return {"counts": counts, "off_from": self._off_from.copy(), **self._last_sent}
+        turns = {key: np.array(turn) for key, turn in self._turns.items()}
+        return {"counts": counts, "off_from": self._off_from.copy(), **turns, **self._last_sent}
 
     def restore(self, snapshot: Mapping[str, np.ndarray]) -> None:
         """Return to the moment of a `snapshot`."""
-        self._last_sent = dict(snapshot)
-        self.rounds, self.bytes_sent = self._last_sent.pop("counts").tolist()
-        self._off_from = self._last_sent.pop("off_from").copy()
+        self.rounds, self.bytes_sent = snapshot["counts"].tolist()
+        self._off_from = snapshot["off_from"].copy()
+        self._turns = {key: int(snapshot[key]) for key in snapshot if key.startswith("turn")}
+        self._last_sent = {key: snapshot[key] for key in snapshot if key.startswith("sent")}
         if (self._off_from < _NEVER).any():
             self.faults |= {Fault.SWITCH_OFF}
 
-    @property
-    def _unsteady(self) -> bool:
-        return not self.faults.isdisjoint((Fault.LINK_FAILURE, Fault.LOSS, Fault.SWITCH_OFF))
-
-    def _pace(self) -> float:
-        """The exponent by which each round of `average` shrinks disagreement."""
-        least, greatest = self.weights.spectrum
-        if not self._unsteady:
-            return acosh((greatest + least) / max(greatest - least, 1e-15))
-        channel, graph = self.channel, self.graph
-        chance = (1 - channel.link_failure) * (1 - channel.loss) / max(len(graph.schedule), 1)
-        if channel.gossip:
-            chance /= 2 * graph.degree.max()
-        # In the mean square, a mode of eigenvalue λ loses at least λ (2 - greatest) when heard.
-        return -log(max(1 - chance * least * max(2 - greatest, 1e-3), 1e-30)) / 2
+    def _averaging(self) -> Averaging:
+        steady = self.faults.isdisjoint((Fault.LINK_FAILURE, Fault.LOSS, Fault.SWITCH_OFF))
+        chance = None if steady else self.availability
+        return Averaging(self.weights.spectrum, self.channel.bits, chance)
 
     def _tick(self) -> None:
         self.rounds += 1
         if self.channel.delay:
             time.sleep(self.channel.delay)
 
-    def _broadcast_round(self, x: np.ndarray) -> np.ndarray | None:
+    def _broadcast_round(self, x: np.ndarray, stream: str) -> np.ndarray | None:
         if len(x) != len(self.agents) or x.dtype.kind != "f":
             raise InputError(
                 f"expected floats with a row for each of this rank's {len(self.agents)} agents, "
                 f"not {x.dtype} of shape {x.shape}"
             )
         if not self.faults and not self._erratic:
-            self.bytes_sent += len(self.links.outbound) * prod(x.shape[1:]) * x.itemsize
+            size = prod(x.shape[1:]) * x.itemsize
+            self.bytes_sent += len(self.links.outbound) * size
+            self.link_bytes[self.links.outbound] += size
             self._tick()
             return None
         sizes = self.channel.message_bytes(_vectors(x))[self.links.sender]
-        return self._round(self.links.outbound, sizes, self.channel.retry)
+        return self._round(self.links.outbound, sizes, stream)
 
-    def _round(
-        self, links: np.ndarray, sizes: np.ndarray, retry: bool, only: bool = False
-    ) -> np.ndarray | None:
+    def _round(self, links: np.ndarray, sizes: np.ndarray, stream: str | None) -> np.ndarray | None:
         """Spend the rounds of one exchange, in which we send `sizes` bytes over `links`.
 
-        Unless `only` those are in use, every link is. Returns which links got through, or None
-        for all. Every rank can tell, as faults follow from the seed.
+        A `stream` uses every link of the graph; without one, just `links` are in use, and they are
+        always retried. Returns which links got through, or None for all. Every rank can tell, as
+        faults follow from the seed.
         """
         graph, switching = self.graph, Fault.SWITCH_OFF in self.faults
         if not (self._erratic or switching):
             self.bytes_sent += int(sizes.sum())
+            self.link_bytes[links] += sizes
             self._tick()
             return None
-        waiting = np.full(len(graph.source), not only)
+        retry = stream is None or self.channel.retry
+        waiting = np.full(len(graph.source), stream is not None)
         waiting[links] = True
         through = np.zeros_like(waiting)
         for _ in range(MAX_ATTEMPTS):
             if switching:
                 on = self.on
                 waiting &= on[graph.source] & on[graph.target]
-            tried, working = self.channel.links(graph, self.seed, self.rounds)
+            turn = self.rounds
+            if graph.schedule and not retry:
+                # By the clock alone, two streams would each meet only every other graph.
+                turn = self._turns.get(f"turn {stream}", turn)
+                self._turns[f"turn {stream}"] = turn + 1
+            tried, working = self.channel.links(graph, self.seed, self.rounds, turn)
             tried = waiting if tried is None else waiting & tried
             self.bytes_sent += int(sizes @ tried[links])
+            self.link_bytes[links] += sizes * tried[links]
             self._tick()
             through |= tried if working is None else tried & working
             waiting &= ~through
@@ -334,7 +328,7 @@ class Network:
     ) -> np.ndarray:
         if Fault.QUANTIZATION not in self.faults:
             return x
-        key = f"{'agents' if up is None else 'links'} {stream} {x.shape[1:]} {x.dtype}"
+        key = f"sent by {'agents' if up is None else 'links'} {stream} {x.shape[1:]} {x.dtype}"
         last = self._last_sent.get(key, 0.0)
         draws = Draws(self.seed, self.rounds, senders, "dither")
         sent = self.channel.quantize(_vectors(x), last, draws)
