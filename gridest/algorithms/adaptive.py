@@ -34,6 +34,7 @@ class AdaptiveGain(Algorithm):
     """
 
     name = "adaptive-gain"
+    any_task = False
     tolerates = frozenset({Fault.LINK_FAILURE})
 
     warm_up: int = 10

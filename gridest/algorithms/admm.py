@@ -15,8 +15,8 @@ class ADMM(Algorithm):
 
     w_k ← argmin J_k(w) + ρ/2 Σ_l ‖w - z_kl‖²,  z_kl ← (1 - α) z_kl + α (2 w_l - z_lk).
 
-    A link that hears nothing keeps its z, so even one-way loss leaves the method exact. It uses no
-    combination weights, and its memory grows with links times parameters.
+    A link that hears nothing keeps its z, so even one-way loss leaves the method exact. It needs
+    convex costs, uses no combination weights, and takes memory for links times parameters.
     """
 
     name = "admm"

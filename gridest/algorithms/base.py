@@ -45,8 +45,8 @@ class Diminishing:
 
     def __post_init__(self) -> None:
         require_positive("scale", self.scale)
-        if not (self.power >= 0 and self.offset >= 0):
-            raise InputError("a diminishing step needs a power and an offset of at least 0")
+        if not (0 <= self.power <= 1 and self.offset >= 0):  # a faster fall would stop short
+            raise InputError("a diminishing step needs a power from 0 to 1 and an offset from 0")
 
     def __call__(self, count: int) -> float:
         return self.scale / (count + self.offset) ** self.power

@@ -15,6 +15,13 @@ from gridest.core.errors import InputError
 Prox = Callable[[np.ndarray, float], np.ndarray]
 
 
+def _fitted(name: str, values: ArrayLike, models: np.ndarray) -> np.ndarray:
+    array = np.asarray(values, models.dtype)
+    if array.shape not in ((), (1,), models.shape[1:], models.shape):
+        raise InputError(f"{name} has shape {array.shape} for {models.shape[1]} parameters")
+    return array
+
+
 @dataclass(frozen=True, eq=False)
 class Box:
     """Keep every parameter between its bounds, which are numbers or arrays."""
@@ -27,8 +34,8 @@ class Box:
             raise InputError("a box needs lower <= upper in every parameter")
 
     def __call__(self, models: np.ndarray, step: float) -> np.ndarray:
-        inside = np.minimum(np.maximum(models, self.lower), self.upper)
-        return inside.astype(models.dtype, copy=False)
+        above = np.maximum(models, _fitted("the box's lower bound", self.lower, models))
+        return np.minimum(above, _fitted("the box's upper bound", self.upper, models))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +50,7 @@ class Ball:
             raise InputError(f"a ball needs a positive, finite radius, not {self.radius!r}")
 
     def __call__(self, models: np.ndarray, step: float) -> np.ndarray:
-        centre = np.asarray(self.centre, models.dtype)
+        centre = _fitted("the ball's centre", self.centre, models)
         length = np.linalg.norm(models - centre, axis=1, keepdims=True)
         return centre + (models - centre) / np.maximum(length / float(self.radius), 1)
 
@@ -59,5 +66,5 @@ class L1:
             raise InputError("an ℓ1 weight must be at least 0")
 
     def __call__(self, models: np.ndarray, step: float) -> np.ndarray:
-        reach = step * np.asarray(self.weight, models.dtype)
+        reach = step * _fitted("the ℓ1 weight", self.weight, models)
         return models - np.clip(models, -reach, reach)

@@ -44,6 +44,7 @@ class Algorithm:
     exact: ClassVar[bool] = False  # reaches the optimum itself with a constant step
     tolerates: ClassVar[frozenset[Fault]] = frozenset()
     needs_connection: ClassVar[bool] = True  # refuses a disconnected graph
+    any_task: ClassVar[bool] = True  # asks nothing of a task but its gradient
     perron_weighted: ClassVar[bool] = True  # combines with the network's weights
 
     rescale: bool = field(default=True, kw_only=True)
@@ -63,13 +64,15 @@ class Algorithm:
 
     def check(self, network: Network) -> None:
         """Refuse a network on which this algorithm would go wrong without a sign."""
+        if self.needs_connection:
+            network.weights.require_connected()
         if unmet := network.faults - self.tolerates:
             able = sorted(
                 {
                     kind.__name__ + " (exact)" * kind.exact
                     for kind in _descendants(Algorithm)
                     if kind.name and kind.needs_connection and network.faults <= kind.tolerates
-                    if kind.__module__.startswith("gridest.algorithms")
+                    if kind.any_task and kind.__module__.startswith("gridest.algorithms")
                 }
             )
             ways = [", ".join(able)] if able else []
@@ -79,8 +82,6 @@ class Algorithm:
                 f"{type(self).__name__} cannot be trusted with {' and '.join(sorted(unmet))}: "
                 + (f"use {' or '.join(ways)}" if ways else "no algorithm tolerates all its faults")
             )
-        if self.needs_connection:
-            network.weights.require_connected()
 
 
 def _descendants(kind: type[Algorithm]) -> list[type[Algorithm]]:

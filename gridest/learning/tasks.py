@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -115,6 +116,21 @@ class _LinearModel(Task):
 
 class LeastSquares(_LinearModel):
     """`LeastSquares(features, targets, ridge=0)`: the cost of a sample is ½ (y - hᵀw)²."""
+
+    def proximal(
+        self, centres: np.ndarray, weights: np.ndarray, guess: np.ndarray, draws: Draws
+    ) -> np.ndarray:
+        if self.dim > 2 * self._h.shape[1]:  # the Hessians would outgrow the data
+            return super().proximal(centres, weights, guess, draws)
+        curvatures, axes = self._hessians
+        residual = self.gradient(guess, draws) + weights * (guess - centres)
+        along = (residual[:, None] @ axes)[:, 0] / (curvatures + self.ridge + weights)
+        return guess - (axes @ along[:, :, None])[:, :, 0]
+
+    @cached_property
+    def _hessians(self) -> tuple[np.ndarray, np.ndarray]:
+        blocks = self._h.swapaxes(1, 2) @ (self._h * self._share[:, :, None])
+        return np.linalg.eigh(self._per_agent(blocks))
 
     def _cost(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (scores - targets) ** 2 / 2

@@ -18,7 +18,7 @@ RING = [(k, (k + 1) % K) for k in range(K)]
 GRAPH = Graph(K, [*RING, (0, 5), (2, 7), (0, 3), (0, 8)])
 DIGRAPH = Graph(K, [*RING, (0, 5), (2, 7), (0, 3), (6, 1), (9, 4)], directed=True)
 
-GENERAL = [kind for kind in algorithms.ALGORITHMS.values() if kind is not algorithms.AdaptiveGain]
+GENERAL = [kind for kind in algorithms.ALGORITHMS.values() if kind.any_task]
 EXACT = [kind for kind in GENERAL if kind.exact and kind.needs_connection]
 
 

@@ -54,16 +54,7 @@ def gradient(w):
 @pytest.mark.parametrize("channel", CHANNELS)
 @pytest.mark.parametrize("kind", EXACT)
 def test_exact_methods_reach_the_optimum(kind, channel):
-    task = ClosedForm() if kind is al.ADMM and channel != "20% down" else TASK
-    assert gap(solve(make(kind), task=task, channel=CHANNELS[channel]), OPTIMUM) < 1e-10
-
-
-class ClosedForm(Task):
-    dim = DIM
-
-    def proximal(self, centres, weights, guess, draws):
-        matrices = H + weights[:, :, None] * np.eye(DIM)
-        return np.linalg.solve(matrices, (B + weights * centres)[..., None])[..., 0]
+    assert gap(solve(make(kind), channel=CHANNELS[channel]), OPTIMUM) < 1e-10
 
 
 @pytest.mark.parametrize("kind", [*EXACT, al.Centralized])
@@ -80,8 +71,7 @@ def test_exact_methods_solve_logistic_regression(kind):
 @pytest.mark.parametrize("kind", EXACT)
 def test_graphs_that_are_only_connected_over_time(kind):
     turns = [Graph(K, RING[::2]), Graph(K, RING[1::2])]
-    task = ClosedForm() if kind is al.ADMM else TASK
-    assert gap(solve(make(kind), turns, task), OPTIMUM) < 1e-10
+    assert gap(solve(make(kind), turns), OPTIMUM) < 1e-10
 
 
 @pytest.mark.parametrize("kind", [al.Extra, al.ExactDiffusion])
@@ -99,14 +89,13 @@ def test_exact_diffusion_with_accelerated_averaging(rounds, channel):
 
 
 def test_admm_survives_one_way_loss():
-    assert gap(solve(al.ADMM(), task=ClosedForm(), channel=Channel(loss=0.3)), OPTIMUM) < 1e-10
+    assert gap(solve(al.ADMM(), channel=Channel(loss=0.3)), OPTIMUM) < 1e-10
 
 
 @pytest.mark.parametrize("kind", EXACT)
 def test_a_fixed_quantizer_causes_no_drift(kind):
     network = Network(GRAPH, channel=Channel(quantization=1e-4))
-    task = ClosedForm() if kind is al.ADMM else TASK
-    assert gap(after(600, make(kind), network, task)["models"], OPTIMUM) < 5e-4
+    assert gap(after(600, make(kind), network)["models"], OPTIMUM) < 5e-4
 
 
 MIX, CURVE, ONE = np.kron(W, np.eye(DIM)), block_diag(*H), np.eye(K * DIM)
@@ -203,8 +192,7 @@ def test_proximal_forms(prox, optimum):
 
 @pytest.mark.parametrize("kind", EXACT)
 def test_asymmetric_weights_are_undone_by_default(kind):
-    task = ClosedForm() if kind is al.ADMM else TASK
-    models = solve(make(kind), task=task, weights="uniform", channel=Channel(link_failure=0.2))
+    models = solve(make(kind), weights="uniform", channel=Channel(link_failure=0.2))
     assert gap(models, OPTIMUM) < 1e-10
 
 
@@ -315,6 +303,8 @@ def test_retry_hides_every_failure():
         (lambda: al.ExactDiffusion(0.1, consensus_rounds=0), "consensus_rounds"),
         (lambda: al.PushPull(0.1, prox=al.Ball(1)), "no proximal form"),
         (lambda: al.FedAvg(0.1, participation=0), "participation"),
+        (lambda: run(TASK, al.Extra(0.1, prox=al.Box([0, 0])), GRAPH), "for 4 parameters"),
+        (lambda: al.Diminishing(1, power=2), "power"),
         (lambda: al.Box(1, 0), "lower <= upper"),
     ],
 )
@@ -327,3 +317,8 @@ def test_bad_settings(attempt, message):
 def test_rare_links_and_a_small_step_do_not_resonate(kind):
     network = Network(nx.star_graph(K - 1), channel=Channel(gossip=True))
     assert gap(after(2000, kind(0.005), network)["models"], OPTIMUM) < 1e-2
+
+
+def test_admm_needs_only_a_gradient():
+    task = Task.from_gradient(lambda w, h, b: (h @ w[..., None])[..., 0] - b, (H, B), dim=DIM)
+    assert gap(solve(al.ADMM(), task=task, channel=Channel(link_failure=0.2)), OPTIMUM) < 1e-10
