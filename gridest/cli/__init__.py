@@ -1,5 +1,6 @@
 """The command line: parses options and calls the library."""
 
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ COMMANDS = ("split", "compare", "cases", "learn")  # anything else is a case to 
 def main() -> None:
     """Run a command, and end every rank with one message and one status."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # before NumPy starts its threads
+    gc.set_threshold(50_000)  # importing numba and pandapower makes many objects, and no garbage
     from gridest.core.transport import launched, world
 
     try:
@@ -28,6 +30,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     status, words = _run(sys.argv[1:] or ["--help"], transport.leads)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # nor need they be visited on the way out
     sys.exit(transport.leave(status, words))
 
 

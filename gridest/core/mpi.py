@@ -129,7 +129,7 @@ class MpiTransport(Transport):
                 continue
             if waited > 1e-2:
                 self._watch(waited)
-            time.sleep(min(waited / 8, 1e-3))
+            time.sleep(min(waited / 8, max(1e-3, waited / 100), 1e-2))
 
     def _watch(self, waited: float) -> None:
         # Half the time-out goes on waiting, half on the roll call. A rank that is only slow would

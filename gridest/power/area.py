@@ -52,6 +52,7 @@ class Area:
         self.observable = np.ones(len(self.node_ids), bool)
         self.undetermined = np.zeros((len(self.node_ids), 2), bool)  # a meter here would help
         self.reference_angle = np.nan_to_num(self.slack_angle)
+        self.references: dict[int, int] = {}  # as in `Census`
         self.exact_weight = 0.0
         self.changed = True  # observability needs another look
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,9 @@ from gridest.core.transport import Transport, world
 from gridest.power.area import Switches
 from gridest.power.estimate import Context, Estimate
 from gridest.power.parts import Layout, Part
-from gridest.power.runner import TABLES, Request, Runner
+from gridest.power.runner import END, TABLES, Request, Runner, check_in_step
 from gridest.power.settings import Settings
-from gridest.power.split import check_ranks, for_area, open_split, refresh
+from gridest.power.split import check_ranks, for_area, is_per_area, open_split, refresh
 
 if TYPE_CHECKING:
     from gridest.power.setup import Study
@@ -153,14 +154,16 @@ class Estimator:
         """
         outages = outages or {}
         self._numbers(outages)
-        collect = [table for table in self._collect if table == "bus"]
-        for number, (time, by_area, switches) in enumerate(self._read(scans)):
+        collect = [table for table in self._collect if table in _SPLIT]
+        switches: Switches = {}
+        for number, (time, by_area, switched) in enumerate(self._read(scans)):
             silent = self._numbers([name for name, during in outages.items() if number in during])
-            findings = self._runner.run(
-                Request(by_area, switches, silent, True, variances, collect)
-            )
+            switches = {**switches, **switched}
+            request = Request(by_area, switches, silent, True, variances, collect)
+            findings = self._runner.run(request, time)
             if not findings.missed:
                 yield Estimate(self.context, findings, time=time, number=number)
+        self._runner.end_stream()
 
     def _read(self, scans: Any) -> Iterator[tuple[str, dict[int, np.ndarray], Switches]]:
         """Each rank reads the scans itself, so that none depends on another for its values."""
@@ -172,11 +175,13 @@ class Estimator:
             for scan in read_scans(scans, rows, grid):
                 yield scan.time, self._by_area(scan.values), scan.switched
             return
+        shared = not is_per_area(scans)
         readers = [
-            read_scans(for_area(scans, part), part.meters.rows, part.grid, ignore_unknown=True)
+            read_scans(for_area(scans, part), part.meters.rows, part.grid, ignore_unknown=shared)
             for part in self._parts
         ]
-        for own in zip(*readers, strict=False):
+        for own in zip_longest(*readers):
+            check_in_step([scan.time if scan else END for scan in own])
             by_area = {part.area: scan.values for part, scan in zip(self._parts, own, strict=True)}
             yield own[0].time, by_area, {k: v for scan in own for k, v in scan.switched.items()}
 

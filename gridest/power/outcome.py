@@ -109,6 +109,7 @@ class Outcome:
             None if variances is None else variances.state[position],
             area.undetermined[position],
             self._answers_for[position],
+            area.references,
         )
 
     def branches(self) -> Table:

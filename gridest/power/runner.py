@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridest.core.errors import InputError
 from gridest.core.membership import RankLost
 from gridest.core.transport import Transport
 from gridest.power.area import Area, Switches
@@ -17,6 +18,7 @@ from gridest.power.tables import Table, blank_bus_table
 from gridest.power.team import Team, connected_groups
 
 TABLES = ("bus", "branches", "meters", "trace", "counts")
+END = "their end"
 
 
 class Request(NamedTuple):
@@ -68,19 +70,28 @@ class Runner:
         self._roster: dict[int, Table] | None = None
         self._scan = self._resume_at = 0
 
-    def run(self, request: Request) -> Findings:
-        """Estimate one scan with the areas that answer."""
+    def run(self, request: Request, time: str | None = None) -> Findings:
+        """Estimate one scan with the areas that answer, which must all be at the same `time`."""
         if self.transport.size == 1:
             return self._estimate(request)
         if self._roster is None:  # also a barrier: no time-out runs while a rank starts up
             wanted = self.settings.timeout and "bus" in request.collect
             own = {a: blank_bus_table(area.part) for a, area in self.areas.items() if wanted}
             self._roster = {a: t for some in self.transport.allgather(own) for a, t in some.items()}
+        return self._together(time, lambda: self._share(self._estimate(request), request.collect))
+
+    def end_stream(self) -> None:
+        """Check that no rank has scans left."""
+        self._together(END, Findings)
+
+    def _together(self, time: str | None, work: Callable[[], Findings]) -> Findings:
         self._scan += 1
         with self.transport.watching(self.settings.timeout):
             while self._scan >= self._resume_at:
                 try:
-                    return self._share(self._estimate(request), request.collect)
+                    if time is not None:
+                        check_in_step(self.transport.allgather(time))
+                    return work()
                 except RankLost:
                     self._resume_at, self._live = self.transport.regroup(self._scan), None
         return Findings(missed=True)
@@ -135,3 +146,11 @@ class Runner:
             findings.bytes_sent.update(sent)
         findings.verdicts = [verdicts[first] for first in sorted(verdicts)]
         return findings
+
+
+def check_in_step(times: Sequence[str]) -> None:
+    """Values from different times would make a state that never was."""
+    for other in set(times) - {times[0]}:
+        raise InputError(
+            f"the areas' scans are out of step: some are at {times[0]}, some at {other}"
+        )

@@ -53,6 +53,9 @@ def estimate_scan(team: Team, warm: bool) -> tuple[Verdict, list[Outcome]]:
         return _verdict(team, unjudged, False, ""), _outcomes(team, unjudged)
 
     warm = _look_again(team) and warm and team.warm
+    assert team.census is not None
+    if team.census.unobservable and not team.census.unknowns:
+        return _unfinished(team, Fit("nothing is observable", math.nan, math.nan, 0))
     team.limit_rounds(team.settings.round_limit)
     try:
         fit = _fit(team, cold=not warm)
@@ -232,7 +235,7 @@ def _verdict(team: Team, treated: _Treated, alarm: bool, cause: str) -> Verdict:
         removed=treated.removals.rows,
         doubts=treated.removals.doubts,
         unobservable=census.unobservable,
-        references=census.references,
+        references=sorted(census.references.values()),
         iterations=fit.iterations,
         rounds=team.rounds,
     )

@@ -59,11 +59,13 @@ def check_ranks(ranks: int, areas: int) -> None:
         raise InputError(f"{ranks} ranks are more than the {areas} areas: start at most {areas}")
 
 
-def for_area(source: Any, part: Part) -> Any:
+def is_per_area(source: Any) -> bool:
     """A path with `{area}` in it stands for one file for each area."""
-    if isinstance(source, str | os.PathLike):
-        return Path(os.fspath(source).replace("{area}", part.name))
-    return source
+    return isinstance(source, str | os.PathLike) and "{area}" in str(source)
+
+
+def for_area(source: Any, part: Part) -> Any:
+    return Path(str(source).replace("{area}", part.name)) if is_per_area(source) else source
 
 
 def refresh(parts: list[Part], source: Any, transport: Transport) -> tuple[list[Part], list[str]]:
@@ -78,7 +80,7 @@ def refresh(parts: list[Part], source: Any, transport: Transport) -> tuple[list[
         strays: dict[str, set[Any]] = {}
         for part in parts:
             own = for_area(source, part)
-            if "{area}" in str(source) and not own.exists():
+            if is_per_area(source) and not own.exists():
                 fresh.append(part)
                 continue
             table, rows = read_measurements(own), part.meters.rows

@@ -1,11 +1,14 @@
 """An area's rows of the bus and branch tables, in the user's units, from the state of its nodes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from gridest.power.kernel.sites import end_terms
 from gridest.power.parts import Part
 
 Table = dict[str, np.ndarray]  # `order` is each row's place in the whole table
+_REFERENCE = np.array(["", "slack"], object)
 _NEEDS = np.array(["", "v", "va", "v va"], object)
 
 
@@ -17,6 +20,7 @@ def bus_table(
     variance: np.ndarray | None,
     undetermined: np.ndarray,
     answers_for: np.ndarray,
+    references: Mapping[int, int],
 ) -> Table:
     """The area's buses, and those across its ties whose own area is absent."""
     grid, far = part.grid, part.far_buses
@@ -40,6 +44,10 @@ def bus_table(
     needs = np.zeros(len(node), int)
     nodes, first_bus = np.unique(node, return_index=True)
     needs[first_bus] = (undetermined @ (1, 2))[nodes] * (nodes >= 0)
+    observable = ~np.isnan(by_bus(magnitude))
+    reference = _REFERENCE[observable.astype(int)]
+    for island, bus in references.items():
+        reference[observable & (grid.nodes.island[node] == island)] = f"bus {bus}"
     far_areas = np.array(part.layout.names)[part.owner[far.node[adopted]]]
     return {
         "order": np.append(part.bus_ids, part.far_bus_ids[adopted]),
@@ -52,8 +60,9 @@ def bus_table(
         "q_mvar": drawn.imag * share + (np.nan if model == "dc" else 0),
         "vm_std_pu": by_bus(spread[:, 0] * magnitude),
         "va_std_degree": by_bus(np.degrees(spread[:, 1])),
-        "observable": ~np.isnan(by_bus(magnitude)),
+        "observable": observable,
         "energized": node >= 0,
+        "angle_reference": reference,
         "needs_meter": _NEEDS[needs],
     }
 
@@ -62,7 +71,7 @@ def blank_bus_table(part: Part) -> Table:
     """The area's buses with no estimate."""
     size, none = len(part.node_ids), np.zeros((len(part.node_ids), 2), bool)
     state = np.full(size, complex(np.nan, np.nan))
-    return bus_table(part, "ac", state, part.grid.branches.in_service, None, none, none[:, 0])
+    return bus_table(part, "ac", state, part.grid.branches.in_service, None, none, none[:, 0], {})
 
 
 def branch_table(part: Part, model: str, state: np.ndarray, in_service: np.ndarray) -> Table:

@@ -26,7 +26,7 @@ class Census(NamedTuple):
     unobservable: int  # nodes with a bus
     exact: int  # zero-injection equations
     typical_weight: float  # of a power reading
-    references: list[int]  # buses that stand in for a slack that is out of reach
+    references: dict[int, int]  # by island: the bus that stands in for a slack out of reach
 
 
 class Moment(NamedTuple):

@@ -35,6 +35,8 @@ def write_to_net(estimate: Estimate, net: Any, *, allow_untrusted: bool = False)
     tables = _bus_results(grid, bus.set_index("bus"), estimate.context.settings.model)
     ends = _ends(estimate, grid, branches)
     tables |= {kind: _branch_results(own) for kind, own in ends.groupby("kind")}
+    for kind in tables.keys() & {"trafo", "trafo3w"}:
+        tables[kind]["loading_percent"] = _loading_by_power(net, kind, tables[kind])
     init_results(net, "se")
     for kind in ("bus", "shunt", *_BRANCH_KINDS):
         if len(net[kind]):
@@ -112,3 +114,17 @@ def _branch_results(ends: pd.DataFrame) -> pd.DataFrame:
             "loading_percent": outer["loading"].max(axis=1),
         }
     )
+
+
+def _loading_by_power(net: pandapowerNet, kind: str, flows: pd.DataFrame) -> pd.Series:
+    """How pandapower's estimator rates a transformer. Its power flow goes by current, as we do."""
+    table = net[kind]
+    if kind == "trafo":
+        rated = dict.fromkeys(("hv", "lv"), table["sn_mva"] * table["df"] * table["parallel"])
+    else:
+        rated = {side: table[f"sn_{side}_mva"] for side in ("hv", "mv", "lv")}
+    shares = {
+        side: np.hypot(flows[f"p_{side}_mw"], flows[f"q_{side}_mvar"].fillna(0)) / mva
+        for side, mva in rated.items()
+    }
+    return 100 * pd.DataFrame(shares).max(axis=1)

@@ -32,6 +32,7 @@ class Tally:
     rounds: int = 0
     bytes_sent: int = 0
     bad_readings: int = 0
+    dropped_out: int = 0
     problems: dict[str, str] = field(default_factory=dict)  # each with the time it first showed
 
     @property
@@ -52,6 +53,7 @@ class Tally:
         self.rounds += estimate.rounds
         self.bytes_sent += estimate.bytes_sent
         self.bad_readings += estimate.bad_readings
+        self.dropped_out += estimate.meter_counts.get("dropped_out", 0)
         for problem in estimate.problems:
             if len(self.problems) < _SHOWN or "silent" in problem:
                 self.problems.setdefault(problem, str(estimate.time))
@@ -65,6 +67,7 @@ class Tally:
             **counts,
             "scans_with_problems": self.troubled,
             "bad_readings": self.bad_readings,
+            "dropped_out": self.dropped_out,
             "problems": [f"at {time}: {problem}" for problem, time in self.problems.items()],
         }
 
@@ -74,7 +77,7 @@ class Tally:
             f"{about['case']}: {self.scans} scans, {about['model'].upper()} by {about['method']}, "
             f"{about['areas']} areas on {about['ranks']} ranks",
             f"{self.rounds / self.scans:.1f} rounds and {self.bytes_sent / self.scans:,.0f} bytes "
-            f"a scan; {self.bad_readings} bad readings in all",
+            f"a scan; in all {self.bad_readings} bad readings and {self.dropped_out} blank values",
             f"NOT TRUSTED: {self.troubled} scans" if self.troubled else "No scan had a problem.",
             *(f"  {problem}" for problem in self.summary()["problems"]),
         ]
@@ -127,6 +130,7 @@ def _scan_row(estimate: Estimate, bus: Table | None) -> dict[str, Any]:
         "objective": estimate.objective,
         "degrees_of_freedom": estimate.degrees_of_freedom,
         "bad_readings": estimate.bad_readings,
+        "dropped_out": estimate.meter_counts.get("dropped_out", 0),
         "bad_meters": " ".join(map(str, estimate.removed_meters)),
         "unobservable_buses": ""
         if bus is None

@@ -20,7 +20,7 @@ _EXACT = 1e5  # the weight of a zero injection, against a typical power reading'
 def analyse(team: Team) -> Census:
     """Settle which channels count and which unknowns are held, and weigh the systems."""
     probes = [_begin(area) for area in team.areas]
-    totals, references = _probe(team, probes), []
+    totals, references = _probe(team, probes), {}
     if totals.lost:
         _note_missing_meters(team, probes)
         if references := _choose_references(team, probes):
@@ -34,7 +34,7 @@ def analyse(team: Team) -> Census:
     typical_weight = float(np.exp(-log_variance / powers)) if powers else 1e4
     for area, probe in zip(team.areas, probes, strict=True):
         area.system.held, area.exact_weight = probe.held, _EXACT * typical_weight
-        area.changed = False
+        area.changed, area.references = False, references
         area.remove(area.none_removed)
     readings, unknowns, unobservable, exact = map(int, counts)
     return Census(readings, unknowns, unobservable, exact, typical_weight, references)
@@ -42,6 +42,7 @@ def analyse(team: Team) -> Census:
 
 def _begin(area: Area) -> System:
     probe = System(area.sites, area.sites.model("structure", area.in_service), _ZERO_PIVOT)
+    probe.target = np.outer(area.sites.kind == VOLTAGE, (1.0, 0.0))  # so nothing pulls
     probe.held[:, 0], probe.held[:, 1] = area.model == "dc", np.isfinite(area.slack_angle)
     area.reachable, area.reference_angle = area.present, np.nan_to_num(area.slack_angle)
     area.observable, area.undetermined = np.ones(len(probe.held), bool), np.zeros_like(probe.held)
@@ -104,7 +105,7 @@ def _note_missing_meters(team: Team, probes: list[System]) -> None:
                 area.undetermined[beside[free.argmax()], half] |= free.max() > _STILL
 
 
-def _choose_references(team: Team, probes: list[System]) -> list[int]:
+def _choose_references(team: Team, probes: list[System]) -> dict[int, int]:
     """Where nothing is tied to an island's slack, its largest rigid group gets a reference."""
     lists = []
     for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
@@ -122,7 +123,7 @@ def _choose_references(team: Team, probes: list[System]) -> list[int]:
         if size > 1 and own[abs(own[:, 1]) < _STILL, 2].sum() <= 1:
             chosen[island] = node
     if not chosen:
-        return []
+        return {}
 
     named = []
     for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
@@ -138,8 +139,9 @@ def _choose_references(team: Team, probes: list[System]) -> list[int]:
         index = np.append(part.grid.buses.index, part.far_buses.index)
         node = np.append(part.grid.buses.node, part.far_buses.node)
         here = area.node_at[is_reference & mine]
-        named.append(np.array([bus for n in here for bus in index[node == n][:1]]))
-    return sorted(int(bus) for bus in np.concatenate(team.relay.share(named)))
+        islands = part.grid.nodes.island
+        named.append(np.array([(islands[n], bus) for n in here for bus in index[node == n][:1]]))
+    return dict(np.concatenate(team.relay.share(named)).astype(int).reshape(-1, 2).tolist())
 
 
 def _merge_groups(groups: np.ndarray) -> np.ndarray:

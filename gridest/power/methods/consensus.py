@@ -131,6 +131,8 @@ def fit(team: Team) -> Fit:
     assert team.census is not None
     method = "ci" if team.settings.method in (None, "online") else str(team.settings.method)
     tol, linear = team.settings.tol, team.settings.model == "dc"
+    if team.census.exact:
+        tol /= 100  # a zero injection shows the error times an admittance
     robust = team.systems[0].cap < math.inf
     task = BorderTask(team)
     states, window = task.steps(method), 1 if method == "ci" else _WINDOW

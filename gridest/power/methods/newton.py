@@ -10,6 +10,7 @@ from gridest.power.methods.sweep import Totals
 from gridest.power.team import Team
 
 _START_BOUND = 0.2  # on ln V: further out, the linear model is more likely wrong than right
+_SINGULAR = "the equations are numerically singular; is an impedance or a std_dev close to zero?"
 
 
 class Fit(NamedTuple):
@@ -126,7 +127,7 @@ def _iterate(team: Team, use_curvature: Callable[[float], None]) -> Fit:
             area.advance(own_size)
         team.record()
         if remaining_error(size, rate) <= tol:
-            failure = "the gain matrix is numerically singular" if totals.lost else ""
+            failure = _SINGULAR if totals.lost else ""
             return Fit(failure, max(totals.cost - totals.decrement, 0), totals.worst, iteration)
         if not linear:
             slow = previous is not None and rate > 0.1
@@ -135,4 +136,5 @@ def _iterate(team: Team, use_curvature: Callable[[float], None]) -> Fit:
                 use_curvature(caution * min(size, 1.0))  # vanishes with the steps
                 caution = max(caution / 2, 0.1)
         previous, retreats = totals, 0
-    return Fit(f"still moving after {iteration} iterations", totals.cost, totals.worst, iteration)
+    failure = _SINGULAR if totals.lost else f"still moving after {iteration} iterations"
+    return Fit(failure, totals.cost, totals.worst, iteration)

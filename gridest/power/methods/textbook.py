@@ -57,7 +57,9 @@ def fit(team: Team) -> Fit:
         step=lambda i: first / (1 + i / 1000), prox=algorithms.Box(lower, upper)
     )
     task, relay = WholeStateTask(team), team.relay
-    last = relay.last_round - 4 * (len(relay.tree.levels) - 1)
+    closing = 4 * (len(relay.tree.levels) - 1)
+    relay.afford(closing)
+    last = relay.last_round - closing
     states = iterate(task, algorithm, team.network, start)
     with progress(int(last - team.network.rounds), "iterating") as bar:
         while team.network.rounds < last:

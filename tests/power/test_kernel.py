@@ -1,0 +1,110 @@
+"""The kernel against dense algebra and finite differences."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gridest.power.area import Area
+from gridest.power.cut import whole
+from gridest.power.inputs.resolve import resolve
+from gridest.power.kernel.system import NO_BORDER
+from gridest.power.methods.fronts import Front
+from tests.power.common import case, table
+
+
+def packed(matrix):
+    size = len(matrix) // 2
+    blocks = matrix.reshape(size, 2, size, 2)
+    return np.array([blocks[i, :, j].ravel() for j in range(size) for i in range(j, size)])
+
+
+def unknowns(nodes):
+    return (2 * np.asarray(nodes)[:, None] + (0, 1)).ravel()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_elimination_equals_dense_algebra(seed):
+    random, size, kept = np.random.default_rng(seed), 14, seed % 4
+    cliques = [random.permutation(size)[: random.integers(2, 5)] for _ in range(9)]
+    cliques += [np.array([node]) for node in range(size)]
+    roots = [random.normal(size=(2 * len(c), 2 * len(c) + 2)) for c in cliques]
+    dense = np.zeros((2 * size, 2 * size))
+    for clique, root in zip(cliques, roots, strict=True):
+        dense[np.ix_(unknowns(clique), unknowns(clique))] += root @ root.T
+    inverse, cut = np.linalg.inv(dense), 2 * (size - kept)
+
+    front = Front(cliques, np.arange(size - kept), np.arange(size - kept, size))
+    front.factorize([packed(root @ root.T) for root in roots], 0.0)
+    if kept:
+        schur = packed(np.linalg.inv(inverse[cut:, cut:]))
+        np.testing.assert_allclose(front.factor.condensed, schur, atol=1e-10)
+
+    side = random.normal(size=2 * size)
+    solution, step = inverse @ side, np.zeros((1, size), complex)
+    front.factor.forward(side.view(complex)[None].copy(), step)
+    step[0, size - kept :] = solution[cut:].view(complex)
+    front.factor.backward(step[0])
+    np.testing.assert_allclose(step[0].view(float), solution, atol=1e-10)
+
+    covariances = front.covariances(packed(inverse[cut:, cut:]))
+    for clique, found in zip(cliques, covariances, strict=True):
+        expected = packed(inverse[np.ix_(unknowns(clique), unknowns(clique))])
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def system_for(meters):
+    grid = case("case14").grid
+    area = Area(whole(grid, resolve(meters, grid)), "ac")
+    area.load(meters.value.to_numpy(), {})
+    area.remove(area.none_removed)
+    area.aim(cold=True)
+    area.system.state = np.log(case("case14").power_flow())[area.node_at]
+    return area.system
+
+
+def derivative(system, read, step=1e-6):
+    state, columns = system.state, []
+    for move in np.eye(2 * len(state)):
+        values = []
+        for sign in (1, -1):
+            system.state = state + sign * step * move.view(complex)
+            system.evaluate()
+            values.append(np.array(read(system)).ravel())
+        columns.append((values[0] - values[1]) / (2 * step))
+    system.state = state
+    return np.column_stack(columns)
+
+
+@pytest.mark.parametrize("dropped", ["", "i", "ia"])
+def test_derivatives_and_variances_equal_finite_differences(dropped):
+    meters = pd.concat([table("case14"), table("case14", plan="pmu")], ignore_index=True)
+    system = system_for(meters[meters.measurement_type != dropped])
+    weight = system.weight.ravel()
+    jacobian = -derivative(system, lambda s: s.residual)[weight > 0]
+    gradient = derivative(system, lambda s: s.cost).ravel()
+    system.evaluate()
+    np.testing.assert_allclose(-2 * system.pull[0].view(float), gradient, rtol=1e-5, atol=1e-2)
+
+    covariance = np.linalg.inv(jacobian.T @ (weight[weight > 0, None] * jacobian))
+    system.condense(refactor=True)
+    variances = system.spread(NO_BORDER)
+    np.testing.assert_allclose(variances.state.ravel(), covariance.diagonal(), rtol=1e-5)
+    fitted = np.einsum("ij,jk,ik->i", jacobian, covariance, jacobian)
+    np.testing.assert_allclose(variances.channel[weight > 0], fitted, rtol=1e-5)
+
+
+def test_newtons_matrix_converges_quadratically_where_gauss_newton_cannot():
+    meters = table("case14", noise=30, plan="scada")
+    meters = pd.concat(
+        [meters, table("case14", noise=5, plan="pmu").query("measurement_type == 'i'")]
+    )
+    sizes = {}
+    for damping in (0.0, 1e-12):
+        system = system_for(meters)
+        system.held[0, 1] = True
+        for iteration in range(12):
+            system.damping = damping * (iteration >= 3)
+            system.condense(refactor=True)
+            system.advance(system.factor.backward(system.step[0]))
+            sizes.setdefault(damping, []).append(system.moved)
+    assert sizes[1e-12][9] < 1e-13 < 1e-7 < sizes[1e-12][7] and sizes[0.0][-1] > 1e-3
