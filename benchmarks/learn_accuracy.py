@@ -30,14 +30,15 @@ SMALL_BATCHES = {"rounds": 10_000, "local_steps": 1, "nodes": 1, "batch_size": 1
 # Each row's variants, with the learning rate at which the search starts.
 ROWS = {
     "Centralized": [
-        (0.1, {"method": "central", **FAST}),
+        (0.2, {"method": "central", **FAST}),
         (0.1, {"method": "central", **FAST, "virtual_teacher": False}),
         (0.025, {"method": "central", **FAST, **SMALL_BATCHES}),
     ],
     "DecAvg, teacher, gossip gain, momentum": [
-        (0.1, {"method": "decavg", "gain": "gossip", **FAST}),
+        (0.2, {"method": "decavg", "gain": "gossip", **FAST}),
+        (0.1, {"method": "decavg", "gain": "gossip", **FAST, "rounds": 2000, "batch_size": 12}),
     ],
-    "FedAvg, teacher, momentum": [(0.1, {"method": "fedavg", **FAST})],
+    "FedAvg, teacher, momentum": [(0.2, {"method": "fedavg", "gain": "none", **FAST})],
     "FedAvg": [(0.2, {"method": "fedavg", **PLAIN})],
     "DecDiff, teacher": [(0.2, {"method": "decdiff", **PLAIN, **TAUGHT})],
     "DecDiff": [(0.2, {"method": "decdiff", **PLAIN})],

@@ -4,6 +4,7 @@
 for each agent, such as its number of samples. No agent needs more than its neighbours' weights.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,6 +14,8 @@ from numpy.typing import ArrayLike
 from gridest.algorithms.base import FORGETTABLE, GradientMethod, at, require_positive
 from gridest.core import Network, Oracle, State
 from gridest.core.errors import InputError
+
+_CACHE_SIZED = 1 << 18  # numbers
 
 
 @dataclass(frozen=True)
@@ -32,24 +35,29 @@ class Aggregating(GradientMethod):
 
     def update(self, state: State, oracle: Oracle, network: Network) -> State:
         w, step = state["models"], at(self.step, oracle.count)
-        psi = oracle.gradient(w) * -step
-        psi += w
-        return {"models": self.project(self.aggregate(psi, network), step)}
-
-    def aggregate(self, psi: np.ndarray, network: Network) -> np.ndarray:
-        """The models after one exchange."""
-        raise NotImplementedError
+        psi = w - (oracle.gradient(w) if step == 1 else step * oracle.gradient(w))
+        return {"models": self.project(self._approach(psi, network, self.shorten), step)}
 
     def average(self, x: np.ndarray, network: Network, stream: str = "") -> np.ndarray:
         """One exchange: the weighted mean of each agent and the neighbours that it hears."""
-        weights = self._weights(network)
-        gap, heard = self._gap(x, network, stream)
-        gap *= (heard / (heard + weights[network.agents])).astype(x.dtype)[:, None]
-        return np.add(gap, x, out=gap)
+        return self._approach(x, network, _by_weight, stream)
 
-    def _gap(self, x: np.ndarray, network: Network, stream: str = "") -> tuple[np.ndarray, ...]:
-        mean, heard = network.neighbour_mean(x, self._weights(network), stream)
-        return np.subtract(mean, x, out=mean), heard
+    def shorten(self, gap: np.ndarray, theirs: np.ndarray) -> None:
+        """Cut each ψ̄ - ψ down to the move. `theirs` is the neighbours' share of the weight."""
+        raise NotImplementedError
+
+    def _approach(
+        self, x: np.ndarray, network: Network, shorten: Callable[..., None], stream: str = ""
+    ) -> np.ndarray:
+        weights = self._weights(network)
+        mean, heard = network.neighbour_mean(x, weights, stream)
+        theirs = (heard / (heard + weights[network.agents])).astype(x.dtype)[:, None]
+        size = max(1, _CACHE_SIZED // x.shape[1])
+        for rows in (slice(start, start + size) for start in range(0, len(x), size)):
+            gap = np.subtract(mean[rows], x[rows], out=mean[rows])
+            shorten(gap, theirs[rows])
+            gap += x[rows]
+        return mean
 
     def _weights(self, network: Network) -> np.ndarray:
         return np.ones(network.size) if self.weights is None else np.asarray(self.weights, float)
@@ -61,8 +69,8 @@ class DecAvg(Aggregating):
 
     name = "decavg"
 
-    def aggregate(self, psi: np.ndarray, network: Network) -> np.ndarray:
-        return self.average(psi, network)
+    def shorten(self, gap: np.ndarray, theirs: np.ndarray) -> None:
+        _by_weight(gap, theirs)
 
 
 @dataclass(frozen=True)
@@ -83,12 +91,10 @@ class DecDiff(Aggregating):
         require_positive("beta", self.beta)
         require_positive("s", self.s)
 
-    def aggregate(self, psi: np.ndarray, network: Network) -> np.ndarray:
-        gap, _ = self._gap(psi, network)
-        for start, stop in pairwise((0, *self.cuts, psi.shape[1])):
+    def shorten(self, gap: np.ndarray, theirs: np.ndarray) -> None:
+        for start, stop in pairwise((0, *self.cuts, gap.shape[1])):
             tensor = gap[:, start:stop]
             tensor *= (self.beta / (np.sqrt(np.vecdot(tensor, tensor)) + self.s))[:, None]
-        return np.add(gap, psi, out=gap)
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,9 @@ class CFA(Aggregating):
         if not 0 < self.epsilon <= 1:
             raise InputError(f"epsilon must lie in (0, 1], not {self.epsilon!r}")
 
-    def aggregate(self, psi: np.ndarray, network: Network) -> np.ndarray:
-        gap, _ = self._gap(psi, network)
+    def shorten(self, gap: np.ndarray, theirs: np.ndarray) -> None:
         gap *= self.epsilon
-        return np.add(gap, psi, out=gap)
+
+
+def _by_weight(gap: np.ndarray, theirs: np.ndarray) -> None:
+    gap *= theirs

@@ -67,7 +67,7 @@ def graph_figure(result: LearningResult) -> Figure:
     marks = axes.scatter(*points[on].T, area[on], 100 * result.accuracy[-1][on], zorder=2)
     figure.colorbar(marks, label="final accuracy, %")
     if not on.all():
-        axes.scatter(*points[~on].T, 90, TROUBLE, "x", zorder=2, label="switched off")
+        axes.scatter(*points[~on].T, 90, TROUBLE, marker="x", zorder=2, label="switched off")
         axes.legend()
     if len(graph) <= _MOST_LABELS:
         for label, point, size in zip(result.labels, points, np.sqrt(area) / 2.5 + 2, strict=True):

@@ -55,6 +55,11 @@ class Dataset:
     @classmethod
     def from_nodes(cls, shards: Sequence[Pair], test: Pair | None = None) -> "Dataset":
         """One `(x, y)` pair for each node, in the graph's order."""
+        if not all(isinstance(shard, tuple | list) and len(shard) == 2 for shard in shards):
+            raise InputError(
+                "expected one (x, y) pair for each node: for samples that are yet to be split, "
+                "use Dataset.from_arrays(x, y)"
+            )
         held = {
             node: _checked(x, y, f"node {node}:")
             for node, (x, y) in enumerate(shards)
@@ -85,13 +90,15 @@ class Dataset:
         )
 
 
-def load(source: str | Path, folder: Path | None = None) -> Dataset:
+def load(source: str | Path, folder: str | Path | None = None) -> Dataset:
     """`digits`, `mnist`, `fashion-mnist`, an `.npz` file or a folder of IDX files."""
     name, path = str(source).lower().replace("_", "-"), Path(source)
+    if folder and name not in idx.SOURCES:
+        raise InputError(f"--data-dir is only for {' and '.join(idx.SOURCES)}")
     if name == "digits":
         return _digits()
     if name in idx.SOURCES:
-        return _from_idx(folder or idx.locate(name), name)
+        return _from_idx(Path(folder or idx.locate(name)), name)
     if path.is_dir():
         return _from_idx(path, path.resolve().name)
     if path.exists():
@@ -105,7 +112,7 @@ def _digits() -> Dataset:
     """scikit-learn's table, read directly: importing the package takes longer than training."""
     package = find_spec("sklearn")
     if package is None or package.origin is None:
-        raise ModuleNotFoundError(name="sklearn")
+        raise InputError('digits comes with the extra named learn: pip install ".[learn]"')
     table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
     return Dataset.from_arrays(table[:, :-1].reshape(-1, 1, 8, 8) / 16, table[:, -1], name="digits")
 

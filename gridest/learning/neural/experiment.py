@@ -1,7 +1,8 @@
 """The `learn` function."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,23 +45,26 @@ def learn(
     for name in options.keys() - known:
         raise unknown("option", name, known)
     settings = Settings(**options)
-    if test is not None and isinstance(data, str | Path | Dataset):
+    if not isinstance(data, str | Path | Dataset):
+        if settings.split is None and settings.nodes is None:
+            settings = replace(settings, nodes=len(data))
+        data = Dataset.from_nodes(data, test)
+    elif test is not None:
         raise InputError("test goes with a list of (x, y) pairs: a data set has its own")
-    try:
-        from gridest.learning.neural.session import run
-
-        if isinstance(data, str | Path):
-            source, folder = data, None if data_dir is None else Path(data_dir)
-            found = transport.together(lambda: load(source, folder) if transport.leads else None)
-            data = transport.broadcast(found)  # type: ignore[assignment]
-    except ModuleNotFoundError as error:
-        if str(error.name).partition(".")[0] not in ("torch", "sklearn"):
-            raise
+    if missing := [name for name in ("torch", "sklearn") if find_spec(name) is None]:
         raise InputError(
-            "learning needs PyTorch and scikit-learn, which come with the extra named learn. "
+            f"learning needs the extra named learn, which brings {' and '.join(missing)}. "
             'From a checkout of gridest, run: pip install ".[learn]"'
-        ) from error
-    dataset = data if isinstance(data, Dataset) else Dataset.from_nodes(data, test)  # type: ignore[arg-type]
+        )
+    dataset = data if isinstance(data, Dataset) else _shared(data, data_dir, transport)
     scenario = transport.together(lambda: arrange(dataset, graph, settings))
+    from gridest.learning.neural.session import run
+
     path = None if checkpoint is None else Path(checkpoint)
     return run(scenario, model, settings, channel, transport, path, checkpoint_seconds, on_round)
+
+
+def _shared(source: str | Path, folder: str | Path | None, transport: Transport) -> Dataset:
+    """Only the leading rank reads or downloads."""
+    found: Any = transport.together(lambda: load(source, folder) if transport.leads else None)
+    return transport.broadcast(found)

@@ -113,12 +113,16 @@ def _read(path: Path) -> nx.Graph:
         lines = path.read_text("utf-8-sig").splitlines()
     except (OSError, ValueError, ParseError, nx.NetworkXError) as error:
         raise InputError(f"cannot read the graph {path}: {error}") from error
-    rows = []
+    rows, table = [], []
     for number, line in enumerate(lines, 1):
+        line = line.partition(" {")[0]  # networkx writes a link's attributes after its ends
         separator = next((mark for mark in ",;\t" if mark in line), " ")
         cells = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
         if any(cells) and not line.lstrip().startswith("#"):
             rows.append((number, [cell.strip() for cell in cells[:2]]))
+            table.append(tuple(cells))
+    if len(table) > 2 and table == list(zip(*table, strict=False)):
+        raise InputError(f"{path} is an adjacency matrix: give the two ends of a link on each line")
     if rows:
         first, later = rows[0][1], {end for _, ends in rows[1:] for end in ends}
         numbered = later and all(map(str.isdecimal, later)) and not first[0].isdecimal()

@@ -19,11 +19,11 @@ from gridest.core import Channel, Draws, Network, State, iterate
 from gridest.core.graph import Graph
 from gridest.core.progress import progress
 from gridest.core.transport import Transport
-from gridest.learning.neural.batch import Batch
 from gridest.learning.neural.checkpoint import Arrays, Checkpoint
 from gridest.learning.neural.gain import exact_gain, gossip_gain
 from gridest.learning.neural.methods import ALONE, algorithm_for
 from gridest.learning.neural.models import Factory, factory, require_room
+from gridest.learning.neural.perceptron import batch_for
 from gridest.learning.neural.result import LearningResult
 from gridest.learning.neural.scenario import Scenario
 from gridest.learning.neural.settings import Settings
@@ -56,7 +56,7 @@ class Session:
         given = isinstance(model, nn.Module) and settings.start == "same"
         module = copy.deepcopy(model) if given else self._build()
         assert isinstance(module, nn.Module)
-        self.batch = Batch(
+        self.batch = batch_for(
             module, torch.tensor(data.x[np.arange(7) % len(data.x)]), len(data.classes)
         )
         require_room(nodes * self.batch.dim)

@@ -5,11 +5,10 @@ import copy
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from gridest.algorithms.momentum import Linearized
 from gridest.core import Draws
-from gridest.learning.neural.batch import Batch
+from gridest.learning.neural.batch import Batch, Step
 from gridest.learning.neural.scenario import Scenario
 from gridest.learning.neural.settings import Settings
 
@@ -69,59 +68,34 @@ class Classification(Linearized):
         return chosen.reshape(nodes, steps, self._samples)
 
     def gradient(self, models: np.ndarray, draws: Draws) -> np.ndarray:
-        batch, rate = self._batch, self._settings.rate(draws.step)
+        settings = self._settings
+        doubt = 1 - settings.teacher_confidence if settings.virtual_teacher else 0.0
+        step = Step(settings.rate(draws.step), settings.clip, doubt)
         batches = torch.from_numpy(self.batches(len(models), draws.step))
         seeds = draws.uniform() * 2**53
         moves = np.empty_like(models)
-        batch.module.train()
-        for group in batch.groups(len(models), self._samples):
+        for group in self._batch.groups(len(models), self._samples):
             torch.default_generator.manual_seed(int(seeds[group.start]))  # for dropout
             rows = moves[group]
             rows[:] = models[group]
-            tensors = batch.views(rows)
-            for samples in batches[group].unbind(1):
-                self._descend(tensors, samples, rate)
+            self._batch.train(rows, map(self._fetch, batches[group].unbind(1)), step)
             np.subtract(models[group], rows, out=rows)
         moves[[row for row in range(len(models)) if row not in self._samplers]] = 0
         return moves
 
-    def _descend(self, tensors: dict[str, Tensor], samples: Tensor, rate: float) -> None:
-        """One SGD step of every node in a group, in place."""
-        weights = [tensors[name].requires_grad_() for name in self._batch.trained]
-        chosen = samples.flatten()
-        x = self._x.index_select(0, chosen).unflatten(0, samples.shape)
-        with torch.enable_grad():
-            logits = self._batch.logits(tensors, x).flatten(0, 1)
-            smoothing = self._smoothing(logits.shape[1])
-            loss = cross_entropy(logits, self._y[chosen], label_smoothing=smoothing) * len(samples)
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-        with torch.no_grad():
-            shrink = torch.ones(len(samples))
-            if self._settings.clip:
-                norms = [torch.linalg.vector_norm(_stored(g), dim=1) for g in gradients]
-                shrink = (self._settings.clip / torch.stack(norms).norm(dim=0)).clamp_(max=1)
-            for weight, gradient in zip(weights, gradients, strict=True):
-                weight.addcmul_(gradient, shrink.view(-1, *[1] * (weight.ndim - 1)), value=-rate)
-
-    def _smoothing(self, outputs: int) -> float:
-        """The virtual teacher's KL divergence is a smoothed cross-entropy, less a constant."""
-        if not self._settings.virtual_teacher:
-            return 0.0
-        return (1 - self._settings.teacher_confidence) * outputs / (outputs - 1)
+    def _fetch(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        x = self._x.index_select(0, samples.flatten())
+        return x.view(*samples.shape, *x.shape[1:]), self._y[samples]
 
     def correct(self, models: np.ndarray) -> np.ndarray:
         """How many test samples of each class each of `models` gets right."""
-        batch, labels = self._batch, self._data.test_y
+        labels, chunks = self._data.test_y, self._test_x.split(TEST_CHUNK)
         right = np.empty((len(models), len(labels)), bool)
-        batch.module.eval()
         with torch.no_grad():
-            for group in batch.groups(len(models), min(TEST_CHUNK, len(labels)) // 4):
+            for group in self._batch.groups(len(models), len(chunks[0]) // 4):
                 torch.default_generator.manual_seed(0)
-                tensors = batch.views(models[group])
-                scores = [
-                    batch.logits(tensors, x.clone(), True) for x in self._test_x.split(TEST_CHUNK)
-                ]
-                right[group] = torch.cat(scores, 1).numpy().argmax(2) == labels
+                best = [self._batch.predict(models[group], x).numpy().argmax(2) for x in chunks]
+                right[group] = np.concatenate(best, axis=1) == labels
         classes = len(self._data.classes)
         counts = [np.bincount(labels[row], minlength=classes) for row in right]
         return np.array(counts, np.int32).reshape(len(models), classes)
@@ -130,9 +104,3 @@ class Classification(Linearized):
 def as_tensor(array: np.ndarray) -> Tensor:
     """A tensor on the same memory, unless that is read-only."""
     return torch.from_numpy(np.require(array, requirements="W"))
-
-
-def _stored(tensor: Tensor) -> Tensor:
-    """Each node's numbers in the order of memory, which spares a copy."""
-    axes = sorted(range(1, tensor.ndim), key=tensor.stride, reverse=True)
-    return tensor.permute(0, *axes).reshape(len(tensor), -1)

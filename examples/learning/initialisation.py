@@ -1,0 +1,25 @@
+"""Initialisation against the number of nodes.
+
+Averaging n independent models shrinks their weights about √n times, and a deep network with small
+weights hardly learns. The gain enlarges the first weights by as much. Every run has a mean degree
+of about six and the same samples in all.
+"""
+
+from study import Study
+
+study = Study("initialisation", __doc__, rounds=80, panels=(1, 3))
+COMMON = {"method": "decavg", "model": "mlp:64,32,32", "split": "iid", "learning_rate": 0.05}
+SIZES = (8, 16, 32, 64, 128)
+
+final = {}
+for gain in ("none", "exact", "gossip"):
+    results = [study.learn(nodes=n, graph="ba:3", gain=gain, **COMMON) for n in SIZES]
+    final[gain] = [result.accuracy_mean for result in results]
+    if gain != "gossip":
+        axes = study.axes[int(gain == "exact")]
+        for n, result in zip(SIZES, results, strict=True):
+            study.plot(axes, f"Gain {gain}", f"{n} nodes", result.rounds, result.curve)
+for gain, accuracy in final.items():
+    study.plot(study.axes[2], "At the end", f"gain {gain}", SIZES, accuracy, "nodes", marker="o")
+study.axes[2].set_xscale("log", base=2)
+study.save()
