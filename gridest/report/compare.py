@@ -25,10 +25,10 @@ class Comparison:
         self.estimates, self.target = estimates, target
         self.curves: dict[str, pd.DataFrame] = {}
         for estimate in estimates:
-            if estimate.gaps is None:
+            if (gaps := Digest(estimate).gaps) is None:
                 why = "; ".join(estimate.problems) or "it failed, or the whole case is not at hand"
                 raise GridestError(f"there is no centralized estimate to compare with: {why}")
-            curve = estimate.gaps.by_round([])
+            curve = gaps.by_round([])
             gap = curve[["max_angle_gap_rad", "max_vm_gap_pu"]].max(axis=1, skipna=False)
             self.curves[estimate.method] = curve.assign(gap=gap)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gridest.power.estimate import Estimate
-from gridest.power.gaps import Distance, Pair
+from gridest.power.gaps import Distance, Gaps, Pair
 from gridest.power.tables import Table
 from gridest.report.text import byte_size, counted, listed, number, shortened
 
@@ -125,8 +125,18 @@ class Digest:
     @property
     def removed_elsewhere(self) -> list[int]:
         """Meters that were removed by areas whose tables stayed with them."""
-        known = (self.table("meters") or {}).get("order", [])
-        return np.setdiff1d(self.estimate.removed_meters, known).astype(int).tolist()
+        meters = self.table("meters")
+        known = meters["order"].tolist() if meters else []
+        return sorted(set(self.estimate.removed_meters).difference(known))
+
+    @property
+    def lost_buses(self) -> str:
+        """The buses that a silent area took with it, unless a problem names them already."""
+        bus = self.table("bus")
+        if bus is None or any("unobservable" in problem for problem in self.estimate.problems):
+            return ""
+        blank = bus["bus"][bus["energized"] & ~bus["observable"]].tolist()
+        return f"Unobservable: bus {listed(blank)}" if blank else ""
 
     @property
     def remedy(self) -> str:
@@ -135,20 +145,29 @@ class Digest:
         meters = [f"{kind} at bus {bus}" for kind, bus in wanted]
         return f"To see every bus, add meters: {listed(meters, 6)}" if meters else ""
 
+    @property
+    def sees_buses(self) -> bool:
+        bus = self.table("bus")
+        return bus is not None and bool(bus["observable"].any())
+
+    @property
+    def gaps(self) -> Gaps | None:
+        """With no bus to compare, a gap of 0 would only mislead."""
+        return self.estimate.gaps if self.sees_buses else None
+
     @cached_property
     def pairs(self) -> list[Pair]:
-        gaps = self.estimate.gaps
-        if gaps is None:
+        if (gaps := self.gaps) is None:
             return []
         return list(dict.fromkeys(gaps.default_pairs() if self._pairs is None else self._pairs))
 
     @cached_property
     def gaps_by_round(self) -> "pd.DataFrame | None":
-        return self.estimate.gaps and self.estimate.gaps.by_round(self.pairs)
+        return self.gaps.by_round(self.pairs) if self.gaps else None
 
     @cached_property
     def watched(self) -> list[WatchedPair]:
-        gaps, rounds, bus = self.estimate.gaps, self.gaps_by_round, self.table("bus")
+        gaps, rounds, bus = self.gaps, self.gaps_by_round, self.table("bus")
         if gaps is None or rounds is None or bus is None:
             return []
         watched = []
@@ -166,13 +185,10 @@ class Digest:
     @property
     def distances(self) -> dict[str, str]:
         """The worst gap and the worst error, under their names, where they are known."""
-        estimate, bus = self.estimate, self.table("bus")
-        known: dict[str, str] = {}
-        if bus is None or not bus["observable"].any():
-            return known
-        if estimate.gaps and estimate.method != "central":
-            known["Worst gap to the centralized estimate"] = self._apart(estimate.gaps.worst())
-        if estimate.true_error:
+        estimate, known = self.estimate, {}
+        if self.gaps and estimate.method != "central":
+            known["Worst gap to the centralized estimate"] = self._apart(self.gaps.worst())
+        if self.sees_buses and self.is_whole("trace") and estimate.true_error:
             known["Worst error against the true state"] = self._apart(estimate.true_error)
         return known
 
@@ -180,7 +196,7 @@ class Digest:
     def why_no_gaps(self) -> str:
         if self.estimate.method == "central":
             return "This is the centralized estimate, so there are no gaps to it."
-        if self.estimate.gaps:
+        if self.gaps:
             return ""
         if self.context.study is None:
             return "No gaps: separate areas have no centralized estimate to compare with."

@@ -9,7 +9,7 @@ from gridest.power.grid import Grid
 from gridest.power.tables import Table
 from gridest.report import layout
 from gridest.report.digest import Digest
-from gridest.report.figures import COLOURS, INK, MANY, TROUBLE, plain
+from gridest.report.figures import COLOURS, INK, MANY, TROUBLE, Look, plain
 
 _MOST_LABELS = 64  # areas
 _MOST_MARKS = 500  # suspect meters, of which the first few are numbered
@@ -65,7 +65,7 @@ class Drawing:
             self._trouble(axes, self._nodes)
         self._areas(axes, hubs)
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, fontsize=9)
 
     def _grid(self, axes: Axes, nodes: _Nodes) -> np.ndarray:
         points, area, edges, _ = nodes
@@ -77,7 +77,7 @@ class Drawing:
         for colour in np.unique(colours):
             inner = points[edges[~is_tie & (colours[edges[:, 0]] == colour)]]
             _lines(axes, inner, color=colour, alpha=0.5, lw=0.25 + 0.7 * scale, rasterized=raster)
-            dots = {"ms": 1 + 6 * scale, "mew": 0, "zorder": 3, "rasterized": raster}
+            dots: Look = {"ms": 1 + 6 * scale, "mew": 0, "zorder": 3, "rasterized": raster}
             axes.plot(*points[colours == colour].T, "o", color=colour, **dots)
         width, height = np.ptp(points, axis=0)
         if width < 4 * height and height < 4 * width:
@@ -96,17 +96,15 @@ class Drawing:
         links["color"] = TROUBLE
         _lines(axes, hubs[self._links[down]], label="link to a silent area", **links)
         if self._nodes is None:
-            axes.scatter(*hubs.T, c=self.colours, s=60, zorder=5)
+            axes.scatter(hubs[:, 0], hubs[:, 1], c=self.colours, s=60, zorder=5)
         for area in range(len(hubs)) if len(hubs) <= _MOST_LABELS else silent:
             text, colour = plain(self.areas[area]), self.colours[area]
             if area in silent:
                 text, colour = f"{text}: silent", TROUBLE
             if np.isfinite(hubs[area]).all() and (len(hubs) > 1 or self._nodes is None):
                 box = {"boxstyle": "round,pad=0.3", "fc": "white", "ec": colour, "lw": 2}
-                size = 10 if len(hubs) <= 20 else 7
-                axes.text(
-                    *hubs[area], text, ha="center", va="center", size=size, bbox=box, zorder=6
-                )
+                (x, y), size = hubs[area], 10 if len(hubs) <= 20 else 7
+                axes.text(x, y, text, ha="center", va="center", size=size, bbox=box, zorder=6)
 
     def _trouble(self, axes: Axes, nodes: _Nodes) -> None:
         study, bus = self._digest.context.study, self._bus
@@ -114,7 +112,7 @@ class Drawing:
         node = study.grid.buses.node
         if len(blank := nodes.points[node[bus["energized"] & ~bus["observable"]]]):
             size = 8 if len(blank) < 100 else 2 + 6 * _scale(nodes)
-            marks = {"ms": size, "mec": TROUBLE, "mfc": "white", "mew": size / 6, "zorder": 5}
+            marks: Look = {"ms": size, "mec": TROUBLE, "mfc": "white", "mew": size / 6, "zorder": 5}
             axes.plot(*blank.T, "s", label="unobservable", rasterized=len(blank) > MANY, **marks)
 
         node_of = dict(zip(study.grid.buses.index.tolist(), node.tolist(), strict=True))
@@ -128,7 +126,7 @@ class Drawing:
         box = {"boxstyle": "square,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.8}
         for place, meters in list(at.items())[:_NUMBERED]:
             text = ", ".join(map(str, meters[:2])) + (", ..." if len(meters) > 2 else "")
-            beside = {"xytext": (7, 5), "textcoords": "offset points", "zorder": 8}
+            beside: Look = {"xytext": (7, 5), "textcoords": "offset points", "zorder": 8}
             axes.annotate(text, nodes.points[place], color=TROUBLE, size=8, bbox=box, **beside)
 
 

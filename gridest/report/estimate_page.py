@@ -21,10 +21,10 @@ def estimate_page(
 ) -> bytes:
     estimate, context = digest.estimate, digest.context
     bus, meters = digest.table("bus"), digest.table("meters")
-    blank = np.flatnonzero(bus["energized"] & ~bus["observable"]) if bus else []
+    blank = np.flatnonzero(bus["energized"] & ~bus["observable"] if bus else [])
     critical = np.flatnonzero(meters["critical"] if meters else [])
     left_out = meters["reason"][meters["status"] == "ignored"] if meters else []
-    seen = bus if bus and bus["observable"].any() else None
+    seen = bus if digest.sees_buses else None
     # The estimate's own settings name the method that ran.
     chosen = {"case": context.case, **settings, **asdict(context.settings)}
     return render(

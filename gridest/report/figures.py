@@ -4,10 +4,11 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib.style
-from matplotlib import cycler
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from gridest.report.text import shortened
 
@@ -17,6 +18,8 @@ COLOURS += ["#df85c2", "#a9ad2a", "#21426b", "#86c99a", "#93b4e6", "#d9b98a"]
 INK, FAINT, TROUBLE = "#1d2530", "#aab2bd", "#d11a2a"
 MANY = 3000  # marks, above which a vector figure holds them as one image
 WIDTH = 10.5  # inches, across the page
+
+Look = dict[str, Any]  # keyword arguments for matplotlib
 
 _STYLE = {
     "axes.prop_cycle": cycler(color=COLOURS),

@@ -49,6 +49,7 @@ def write_own(estimate: Estimate, out: Path) -> None:
     """Write the tables of each of this rank's areas into `out/area-NAME`."""
     for outcome in estimate.findings.outcomes:
         folder = area_folder(Path(out), outcome.part)
+        spare_inputs(folder, {})
         write_together(
             {folder / file: _table_csv(t, getattr(outcome, t)()) for t, file in _FILES.items()}
         )

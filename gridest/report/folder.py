@@ -74,11 +74,8 @@ def remove_stale(out: Path, current: Collection[str]) -> None:
     """Remove an earlier run's results, except for the files and area folders in `current`."""
     try:
         for name, opening in _OPENINGS.items():
-            if name not in current and (path := out / name).is_file():
-                with path.open("rb") as file:
-                    is_ours = re.match(opening, file.read(512))
-                if is_ours:
-                    path.unlink()
+            if name not in current and re.match(opening, _start(out / name)):
+                (out / name).unlink()
         for folder in out.glob("area-*"):
             if folder.name not in current and folder.is_dir() and not folder.is_symlink():
                 remove_stale(folder, ())
@@ -89,10 +86,22 @@ def remove_stale(out: Path, current: Collection[str]) -> None:
 
 
 def spare_inputs(out: Path, settings: Mapping[str, object]) -> None:
-    """Refuse a folder in which a result would replace a file that the run was given."""
-    for option in ("measurements", "areas", "links"):
+    """Refuse a folder in which a result would replace an input, or any measurement table."""
+    start = _start(out / "meters.csv")
+    if b"std_dev" in start.lower() and not re.match(_OPENINGS["meters.csv"], start):
+        raise InputError(f"{out / 'meters.csv'} is a measurement table: choose another --out")
+    for option in ("measurements", "areas", "links", "scans"):
         source = settings.get(option)
         if isinstance(source, str | Path) and Path(source).exists():
             for target in (out / name for name in _OPENINGS):
                 if target.exists() and target.samefile(source):
                     raise InputError(f"{target} is the input for --{option}: choose another --out")
+
+
+def _start(path: Path) -> bytes:
+    """A file's first bytes, or none if it is absent or cannot be read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(1024)
+    return b""

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from gridest.power.tables import Table
 from gridest.report.digest import Digest
 from gridest.report.drawing import Drawing
-from gridest.report.figures import FAINT, INK, MANY, WIDTH, plain, styled
+from gridest.report.figures import FAINT, INK, MANY, WIDTH, Look, plain, styled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ def _gaps(axes: Axes, digest: Digest) -> None:
     assert table is not None
     rounds, marker = table["round"], "o" if len(table) == 1 else ""
     for pair in digest.watched[:_MOST_PAIRS]:
-        look = {"ls": "--" if pair.across else "-", "lw": 1.2, "marker": marker}
+        look: Look = {"ls": "--" if pair.across else "-", "lw": 1.2, "marker": marker}
         label = plain(f"{pair.buses}, {pair.areas}", 32)
         axes.plot(rounds, table[pair.column].clip(lower=FLOOR), label=label, **look)
     worst = table["max_angle_gap_rad"].clip(lower=FLOOR)
@@ -115,7 +115,7 @@ def comparison_figure(curves: Mapping[str, "pd.DataFrame"], target: float) -> Fi
     panels = figure.subplots(1, 2, sharey=True)
     looks = zip(curves.items(), cycle(("-", "--", "-.", ":")), cycle("osD^vP"))
     for (method, curve), dashes, marker in looks:
-        curve = curve[curve["bytes_sent"] > 0]
+        curve = curve[(curve["round"] > 0) & (curve["bytes_sent"] > 0)]
         for axes, column in zip(panels, ("round", "bytes_sent"), strict=True):
             end = {"marker": marker, "markevery": slice(-1, None), "ms": 4.5}
             gap = curve["gap"].clip(lower=FLOOR)

@@ -14,7 +14,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from gridest.core.errors import InputError
-from gridest.report.figures import COLOURS, FAINT, TROUBLE, WIDTH, plain, styled
+from gridest.report.figures import COLOURS, FAINT, TROUBLE, WIDTH, Look, plain, styled
 from gridest.report.folder import write_together
 from gridest.report.page import render
 
@@ -22,7 +22,7 @@ STEPS = 800  # along the time axis
 BANDS = 300  # of buses, down the map
 _MOST_SPELLS = 200
 _SERIES = {
-    "fit": "objective per\ndegree of freedom",
+    "fit": "objective ÷\nfreedom",
     "bad_readings": "bad\nreadings",
     "unobservable_buses": "unobservable\nbuses",
     "rounds": "rounds",
@@ -50,7 +50,8 @@ class Envelope:
     """The least and the greatest value of some series in each step of the time axis."""
 
     def __init__(self, steps: int, series: int) -> None:
-        self.low, self.high = np.full((2, steps, series), np.nan)
+        self.low = np.full((steps, series), np.nan)
+        self.high = self.low.copy()
 
     def add(self, step: int, low: Any, high: Any) -> None:
         self.low[step], self.high[step] = (
@@ -156,7 +157,8 @@ def _voltage_figure(out: Path, scans: Scans) -> Figure:
         _band(axes, np.fmin.reduce(envelope.low, 1), np.fmax.reduce(envelope.high, 1), scans)
         axes.set_ylabel(label)
 
-    farthest = np.where(1 - magnitude.low > magnitude.high - 1, magnitude.low, magnitude.high)
+    low, high = magnitude.low, magnitude.high
+    farthest: np.ndarray = np.where(1 - low > high - 1, low, high)
     reach = np.fmax.reduce(abs(farthest - 1), None, initial=0.01)
     image = middle.imshow(
         farthest.T,
@@ -197,7 +199,7 @@ def _band(axes: Axes, low: np.ndarray, high: np.ndarray, scans: Scans) -> None:
     low, high = low.repeat(2), high.repeat(2)
     axes.fill_between(edges, low, high, color=COLOURS[0], alpha=0.25, lw=0)
     axes.plot(edges, low, edges, high, color=COLOURS[0], lw=1)
-    shade = {"transform": axes.get_xaxis_transform(), "color": TROUBLE, "alpha": 0.15, "lw": 0.8}
+    shade: Look = {"transform": axes.get_xaxis_transform(), "color": TROUBLE, "alpha": 0.15}
     axes.fill_between(edges, 0, 1, where=scans.has_problem.repeat(2), **shade)
 
 

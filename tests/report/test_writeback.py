@@ -1,0 +1,82 @@
+import copy
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+import pytest
+from pandapower.estimation import estimate as pandapower_estimate
+
+import gridest
+from gridest.power.inputs.case import load_case
+from gridest.power.inputs.simulate import simulate
+from gridest.power.writeback import write_to_net
+from tests.power.inputs import grids
+from tests.report import runs
+
+KINDS = ("bus", "line", "trafo", "trafo3w", "impedance", "shunt")
+
+pytestmark = pytest.mark.filterwarnings("ignore:::pandapower")
+
+
+def test_the_tables_equal_those_of_pandapowers_estimator():
+    net = grids.shifters()
+    pp.create_shunt(net, 4, q_mvar=-3, p_mw=0.1)
+    net.measurement = simulate(load_case(net), model="ac", seed=1).table
+    before, theirs = copy.deepcopy(net), copy.deepcopy(net)
+    assert pandapower_estimate(theirs, tolerance=1e-11)["success"]
+    write_to_net(gridest.estimate(net, areas=2, bad_data="keep"), net)
+    for name in [f"res_{kind}_est" for kind in KINDS]:
+        pd.testing.assert_frame_equal(net[name], theirs[name], rtol=0, atol=1e-6)
+    for name, table in before.items():
+        if isinstance(table, pd.DataFrame) and not name.endswith("_est"):
+            pd.testing.assert_frame_equal(net[name], table)
+
+
+@pytest.mark.parametrize("name", ["gapped", "three_winding", "open_line", "impedances", "wards"])
+def test_exact_meters_give_the_power_flows_tables(name):
+    net, flow = grids.NETS[name](), grids.NETS[name]()
+    pp.runpp(flow, tolerance_mva=1e-10, numba=False, trafo_loading="power")
+    write_to_net(gridest.estimate(net, areas=2, noise=0), net)
+    flow_bus = flow.res_bus.mask(flow.res_bus.vm_pu.isna())  # pandapower gives a dead bus 0 MW
+    for kind in KINDS:
+        ours, expected = net[f"res_{kind}_est"], flow_bus if kind == "bus" else flow[f"res_{kind}"]
+        assert ours.index.equals(net[kind].index)
+        np.testing.assert_allclose(ours, expected[ours.columns], rtol=0, atol=1e-5)
+
+
+def test_a_split_case_can_be_written_into_its_net(tmp_path):
+    net = copy.deepcopy(runs.net())
+    gridest.split(net, tmp_path, areas=4)
+    write_to_net(gridest.estimate(tmp_path), net)
+    np.testing.assert_allclose(net.res_line_est.p_to_mw, runs.good().branches.p_to_mw, atol=1e-5)
+
+
+def test_an_untrusted_estimate_is_written_only_on_request():
+    net = copy.deepcopy(runs.net())
+    with pytest.raises(gridest.GridestError, match="unobservable: bus 25"):
+        write_to_net(runs.unobservable(), net)
+    assert not len(net.get("res_bus_est", []))
+    write_to_net(runs.unobservable(), net, allow_untrusted=True)
+    assert net.res_bus_est.index[net.res_bus_est.va_degree.isna()].tolist() == [25]
+
+
+def test_another_net_is_refused():
+    with pytest.raises(gridest.InputError, match="not the net that was estimated"):
+        write_to_net(runs.good(), grids.ring())
+    with pytest.raises(gridest.InputError, match="pandapower net"):
+        write_to_net(runs.good(), "case30")
+
+
+def test_the_meters_that_pandapower_passes_over_count_here():
+    """As docs/pandapower.md says."""
+    rows = [("p", "line", 1, 99.0, 0.1, 1), ("ia", "line", 1, 99.0, 0.1, "from")]
+    rows += [("p", "load", 1, 99.0), ("p", "gen", 0, 99.0), ("p", "impedance", 0, 99.0, 0.1, "to")]
+    net = grids.impedances()
+    exact = simulate(load_case(net), model="ac", noise=0).table
+    net.measurement = pd.concat([exact, grids.table(*rows)], ignore_index=True)
+    assert pandapower_estimate(net, tolerance=1e-11)["success"]
+    flow = grids.result("impedances", "ac").res_bus
+    np.testing.assert_allclose(net.res_bus_est.va_degree, flow.va_degree, atol=1e-7)
+    ours = gridest.estimate(net, method="central", bad_data="keep")
+    assert not ours.trusted
+    assert ours.meter_counts["ignored"] == 0
