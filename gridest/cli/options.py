@@ -83,7 +83,8 @@ case_options = _all(
     option(_CASE, "--zero-injections", "WHICH", "Where the injection is exactly zero: auxiliary, "
            "empty (buses with nothing attached too) or buses such as 4,9.",
            default="auxiliary", callback=_zero_injections),
-    option(_CASE, "--plan", "full|scada|pmu", "Simulated meters. By default full.", callback=_lower),
+    option(_CASE, "--plan", "full|scada|pmu", "Simulated meters. By default full.",
+           callback=_lower),
     option(_CASE, "--noise", "X", "Simulated errors, in standard deviations. By default 1.",
            type=float),
     option(_CASE, "--seed", "N", "For every random draw.", type=int, default=0),
@@ -93,11 +94,12 @@ method_option = option(
     f"{LARGEST_CI_BORDER} border buses.", callback=_lower,
 )  # fmt: skip
 solver_options = _all(
-    option(_METHOD, "--tol", "X", "The error that may remain, in rad and pu.", default=Settings.tol),
+    option(_METHOD, "--tol", "X", "The error that may remain, in rad and pu.",
+           default=Settings.tol),
     option(_METHOD, "--max-rounds", "N", "Stop short after so many rounds.", type=int),
-    option(_METHOD, "--bad-data", "remove|keep|huber", "Remove bad meters, keep all, or use Huber's "
-           "estimator.", default=Settings.bad_data, callback=_lower),
-    option(_LINKS, "--link-failure", "P", "The chance that a link is down in a round.", default=0.0),
+    option(_METHOD, "--bad-data", "remove|keep|huber", "Remove bad meters, keep all, or use "
+           "Huber's estimator.", default=Settings.bad_data, callback=_lower),
+    option(_LINKS, "--link-failure", "P", "The chance that a link is down each round.", default=0.0),
     option(_LINKS, "--delay", "SECONDS", "Added to every round.", default=0.0),
     option(_LINKS, "--bits", "N", "Quantize consensus messages to N bits a number.", type=int),
 )  # fmt: skip

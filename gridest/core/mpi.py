@@ -1,11 +1,13 @@
 """The MPI transport: the only module that imports mpi4py."""
 
 import os
+import re
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -80,6 +82,7 @@ class MpiTransport(Transport):
             return self._mpi.Request.Testall(requests) and not awaited
 
         try:
+            self._watch(0)  # a rank that was left behind must find out before it acts
             for to, array in outgoing.items():
                 requests.append(
                     self._comm.Isend([np.ascontiguousarray(array, dtype), byte], to, tag)
@@ -120,8 +123,6 @@ class MpiTransport(Transport):
     def _wait(self, done: Callable[[], bool]) -> None:
         """Poll without spinning: a blocking wait would slow a rank that shares the core."""
         start = time.perf_counter()
-        if self._timeout is not None and len(self.members) < self.size:
-            self._watch(0)
         while not (done() or done() or done() or done()):
             waited = time.perf_counter() - start
             if waited < 2e-4:
@@ -158,5 +159,8 @@ class MpiTransport(Transport):
         sys.stderr.flush()
         time.sleep(0.1)  # the launcher drops output that it has not yet read
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own report would bury ours
+        with suppress(OSError):  # MPICH would leave its shared memory behind
+            for file in re.findall(r"/dev/shm/mpich_shm_\w+", Path("/proc/self/maps").read_text()):
+                Path(file).unlink(missing_ok=True)
         self._comm.Abort(status)
         os._exit(status)

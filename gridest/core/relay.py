@@ -64,7 +64,7 @@ class Relay:
             raise OutOfRounds
 
     def up(self, merge: Callable[[int, list[np.ndarray]], np.ndarray]) -> np.ndarray | None:
-        """Each agent merges its children's messages into its own. Return the root's, on its rank."""
+        """Each agent merges its children's messages with its own. The root's rank gets the last."""
         self.afford(2 * (len(self.tree.levels) - 1))
         tree = self.tree
         inbox: dict[tuple[int, int], np.ndarray] = {}

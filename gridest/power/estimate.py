@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -202,7 +203,7 @@ class Estimate:
             return None
         assert self.context.study is not None
         central = self if self.method == "central" else self._centralized()
-        if central._verdicts[0].failure:
+        if central._verdicts[0].failure or not self.table("bus")["observable"].any():
             return None
         (trace,) = central.findings.pieces("trace")
         state = np.full(len(self.context.study.grid.nodes), complex(np.nan, np.nan))
@@ -215,7 +216,7 @@ class Estimate:
         study = self.context.study
         if study is None or study.truth is None or self.reference_buses or not self._verdicts:
             return None
-        if not self.findings.as_simulated:
+        if not self.findings.as_simulated or not self.table("bus")["observable"].any():
             return None
         return Gaps(self.findings.pieces("trace"), study.truth, study.grid).worst()
 
@@ -226,8 +227,11 @@ class Estimate:
             if not pieces:
                 raise GridestError(f"this rank holds no part of the {name} table")
             table = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
-            # A silent area's blank row gives way to a neighbour's estimate of that bus.
-            rows = np.lexsort((~table.get("observable", table["order"] < 0), table["order"]))
+            rows = np.argsort(table["order"], kind="stable")
+            if name == "bus" and self.findings.silent:
+                # A silent area's blank row gives way to a neighbour's, best one tied to the slack.
+                merit = np.unique(table["angle_reference"].astype(str), return_inverse=True)[1]
+                rows = np.lexsort((-merit, table["order"]))
             rows = rows[np.diff(table["order"][rows], prepend=-1) > 0]
             self._tables[name] = {key: column[rows] for key, column in table.items()}
         return self._tables[name]
@@ -283,6 +287,10 @@ class Estimate:
         from gridest.power.writeback import write_to_net
 
         write_to_net(self, net, **options)
+
+    def _repr_html_(self) -> str:
+        # A notebook asks the object itself, so this one call goes up a layer.
+        return import_module("gridest.report.notebook").as_html(self)
 
     def __repr__(self) -> str:
         verdict = "trusted" if self.trusted else "NOT TRUSTED: " + "; ".join(self.problems)

@@ -2,9 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
-from importlib import import_module
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -134,8 +132,8 @@ class Estimator:
             by_area, switches or {}, self._numbers(silent), warm_start, variances, self._collect
         )
         findings = self._runner.run(request)
-        findings.as_simulated = values is None and not switches
         comparable = self.context.study is not None and "trace" in self._collect
+        findings.as_simulated = comparable and values is None and not switches
         centralized = (
             partial(self._centralized, values, request, findings.silent) if comparable else None
         )

@@ -1,6 +1,5 @@
 """One area's result for one scan, from which its rows of the result tables are built on demand."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -58,11 +57,15 @@ class Outcome:
         outcome._was.variances, outcome._left_out = None, "its area fell silent"
         return outcome
 
-    def counts(self) -> Counter[str]:
+    def charge(self, now: Moment) -> None:
+        """Add what was spent after the estimate was reached."""
+        self._history = [*self._history, now._replace(state=self._was.state)]
+
+    def counts(self) -> dict[str, int]:
         """How many rows have each status, and how many of the ignored ones dropped out."""
         counts = np.bincount(self._status(), minlength=len(_STATUS)).tolist()
         dropped_out = int(np.isnan(self._area.values).sum())
-        return Counter(dict(zip(_STATUS, counts, strict=True)), dropped_out=dropped_out)
+        return dict(zip(_STATUS, counts, strict=True), dropped_out=dropped_out)
 
     def _by_row(self, per_channel: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
         filler = np.array(otherwise, per_channel.dtype)

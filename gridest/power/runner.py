@@ -41,7 +41,7 @@ class Findings:
     silent: list[int] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # of this rank's areas
     received: dict[str, list[Any]] = field(default_factory=dict)  # other ranks' tables
-    as_simulated: bool = False  # the values are the case's own
+    as_simulated: bool = False  # the values are the case's own, and all traces are here
     missed: bool = False  # the others dealt with this scan while this rank was away
 
     def pieces(self, table: str) -> list[Any]:

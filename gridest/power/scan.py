@@ -9,7 +9,7 @@ import numpy as np
 from gridest.core.relay import OutOfRounds
 from gridest.power.diagnosis import bad_data, observability
 from gridest.power.diagnosis.bad_data import ALARM, POOR, Doubt, Removals, fails
-from gridest.power.diagnosis.causes import Cause, likely_causes
+from gridest.power.diagnosis.causes import KILOWATTS, Cause, likely_causes, powers_are_impossible
 from gridest.power.methods import consensus, newton, textbook
 from gridest.power.methods.newton import Fit
 from gridest.power.outcome import Outcome
@@ -65,16 +65,20 @@ def estimate_scan(team: Team, warm: bool) -> tuple[Verdict, list[Outcome]]:
             fit = _fit(team, cold=True)
         alarm = not fit.failure and fails(team, fit, 0, ALARM)
         treated = _treat(team, fit, alarm, bad_data.allowance(team), _PASSES)
+        # A linear model fits any multiple of the right values.
+        cause = KILOWATTS if team.settings.model == "dc" and powers_are_impossible(team) else ""
     except OutOfRounds:
         failure = f"it stopped short after {team.rounds} rounds"
         return _unfinished(team, Fit(failure, math.nan, math.nan, 0))
 
-    outcomes, team.warm, cause = _outcomes(team, treated), treated.sound, ""
-    if treated.bad or not treated.sound:
+    outcomes, team.warm = _outcomes(team, treated), treated.sound
+    if (treated.bad or not treated.sound) and not cause:
         try:
             cause = _find_cause(team, treated)
         except OutOfRounds:
             team.warm, team.areas[0].changed = False, True
+        for outcome, moment in zip(outcomes, team.moments(), strict=True):
+            outcome.charge(moment)
     if treated.bad:
         team.drift = math.inf  # the next scan starts with every meter again
     if team.settings.method == "online":
@@ -103,7 +107,7 @@ def _look_again(team: Team) -> bool:
 
 
 def _fit(team: Team, cold: bool, cap: float = math.inf) -> Fit:
-    method = team.settings.method
+    method = team.method
     for area in team.areas:
         area.aim(cold)
         area.system.cap = cap
@@ -181,7 +185,7 @@ def _find_cause(team: Team, treated: _Treated) -> str:
     given = Cause("", [a.value for a in team.areas], [a.in_service for a in team.areas])
     causes, census, found = likely_causes(team, treated.sound), team.census, ""
     assert census is not None
-    team.pause_trace()
+    team.experiment()
     for cause in causes:
         _assume(team, cause)
         _look_again(team)

@@ -74,7 +74,7 @@ class Team:
 
     def begin(self, variances: bool, trace: bool) -> None:
         """Start counting for a new scan."""
-        self.variances = variances
+        self.method, self.variances = self.settings.method, variances
         self.spreads = variances and not self.sweep.alone  # one area can find them later
         self._before = (self.network.rounds, self.network.link_bytes.copy())
         self.limit_rounds(None)
@@ -111,9 +111,9 @@ class Team:
             if len(self.trace) > max(200, _TRACE_NUMBERS * len(self.members) // self.size):
                 self.trace, self._stride = self.trace[::2], 2 * self._stride
 
-    def pause_trace(self) -> None:
-        """Record nothing more in this scan."""
-        self._tracing = False
+    def experiment(self) -> None:
+        """The rest of this scan tests causes: by sweeps, which are cheapest, and off the record."""
+        self.method, self.spreads, self._tracing = "sweep", False, False
 
     def _answers_for(self, area: Area, layout: Layout) -> np.ndarray:
         """The area's own nodes, and those of absent areas that no earlier member holds."""

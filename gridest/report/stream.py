@@ -17,7 +17,7 @@ from gridest.core.transport import Transport
 from gridest.power.estimate import Estimate
 from gridest.power.tables import Table
 from gridest.report.folder import area_folder, folder_names, remove_stale
-from gridest.report.text import as_text, printable
+from gridest.report.text import as_text, counted, printable
 
 _SHOWN = 8  # distinct problems
 
@@ -75,7 +75,7 @@ class Tally:
         about = self.about
         lines = [
             f"{about['case']}: {self.scans} scans, {about['model'].upper()} by {about['method']}, "
-            f"{about['areas']} areas on {about['ranks']} ranks",
+            f"{counted(about['areas'], 'area')} on {counted(about['ranks'], 'rank')}",
             f"{self.rounds / self.scans:.1f} rounds and {self.bytes_sent / self.scans:,.0f} bytes "
             f"a scan; in all {self.bad_readings} bad readings and {self.dropped_out} blank values",
             f"NOT TRUSTED: {self.troubled} scans" if self.troubled else "No scan had a problem.",
@@ -158,7 +158,7 @@ def _line(cells: Iterable[Any]) -> str:
 
 
 def _append(path: Path, estimate: Estimate, header: str, line: str) -> None:
-    """The first scan replaces the file. Each later one is one write, so a kill leaves whole lines."""
+    """Scan 0 replaces the file. Each later one is a single write: a kill leaves whole lines."""
     if estimate.number == 0:
         with replacing(path) as scratch:
             scratch.write_text(header + line, "utf-8")

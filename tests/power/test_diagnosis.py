@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import gridest
-from gridest.power.inputs.simulate import exact_values, simulate
 from gridest.power.inputs.case import load_case
+from gridest.power.inputs.simulate import exact_values, simulate
 from tests.power.common import ALL, apart, case, table, touching, voltages, with_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::gridest.UntrustedEstimate")
@@ -223,7 +223,7 @@ def test_a_systematic_mistake_is_named(mistake):
     for method in ALL:
         result = gridest.estimate(load_case(net), meters, method=method)
         assert not result and not result.converged
-        assert f"likely cause" in result.problems[-1] and mistake in result.problems[-1]
+        assert "likely cause" in result.problems[-1] and mistake in result.problems[-1]
         assert len(bad_rows(result)) <= 0.05 * len(meters)
 
 
@@ -231,6 +231,14 @@ def test_a_systematic_mistake_is_named(mistake):
 def test_a_poor_fit_is_not_repaired_by_discarding_meters(method):
     result = run("case118", table("case118", noise=6), method)
     assert not result.converged and not bad_rows(result) and len(result.problems) == 1
+
+
+def test_the_dc_model_does_not_take_kilowatts_nor_blame_them_for_losses():
+    meters = table("case118", model="dc")
+    meters[["value", "std_dev"]] *= 1000
+    assert "kW" in run("case118", meters, model="dc").problems[0]
+    (problem,) = run("case118", table("case118"), model="dc").problems
+    assert "poor fit" in problem
 
 
 def test_every_row_is_accounted_for():

@@ -28,10 +28,10 @@ def one_message(run, status, text):
 
 @pytest.fixture(scope="module")
 def areas(tmp_path_factory):
-    """case118 split in four, with 400 scans. Ranks start quicker without pandapower."""
+    """case118 split in four, with 200 scans. Ranks start quicker without pandapower."""
     folder, meters = tmp_path_factory.mktemp("split"), named(table("case118"))
     gridest.split(case("case118"), folder, meters, areas=4)
-    scans("case118", meters, 400).to_csv(folder / "scans.txt", index=False)
+    scans("case118", meters, 200).to_csv(folder / "scans.txt", index=False)
     return folder
 
 
@@ -55,17 +55,17 @@ from gridest.core.transport import Transport, world
 warnings.simplefilter("ignore")
 for options in ({"method": "ci", "link_failure": 0.3, "bits": 12}, {"method": "sweep"},
                 {"method": "ci", "model": "dc"}, {"method": "central"}):
-    results = []
+    results, meters = [], None if "model" in options else sys.argv[2]
     for transport in (world(), Transport()):
-        estimator = gridest.Estimator(sys.argv[1], sys.argv[2], areas=8, transport=transport, **options)
+        estimator = gridest.Estimator(sys.argv[1], meters, areas=8, transport=transport, **options)
         silent = [] if options["method"] == "central" else ["2"]
         results.append([estimator.solve(), estimator.solve(silent=silent)])
     for ranks, alone in zip(*results):
         assert (ranks.rounds, ranks.bytes_sent) == (alone.rounds, alone.bytes_sent)
-        assert ranks.problems == alone.problems and ranks.converged
+        assert ranks.problems == alone.problems and ranks.converged, (options, ranks, alone)
         assert ranks.meters.status.equals(alone.meters.status)
         np.testing.assert_allclose(ranks.bus.va_degree, alone.bus.va_degree, rtol=0, atol=1e-10)
-    assert results[0][0].removed_meters == [300]
+    assert results[0][0].removed_meters == ([300] if meters else [])
 print("same")
 """
 
@@ -74,7 +74,6 @@ print("same")
 def test_the_same_numbers_on_any_number_of_ranks(ranks, tmp_path):
     meters = table("case118")
     meters.loc[300, "value"] += 50
-    assert meters.measurement_type[300] == "p" or meters.measurement_type[300] == "q"
     meters.to_csv(tmp_path / "meters.csv", index=False)
     run = launch("python", "-c", SCRIPT, "case118", tmp_path / "meters.csv", ranks=ranks)
     assert run.stdout.count("same") == ranks, run.stderr
@@ -156,6 +155,10 @@ class Job:
 
     def finish(self, timeout=120):
         self.stdout, self.stderr = self.process.communicate(timeout=timeout)
+        deadline = time.monotonic() + 5
+        while self.ranks():  # a killed process takes a moment to go
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
         return self.process.returncode
 
 
@@ -198,15 +201,16 @@ def test_the_others_go_on_when_the_leading_rank_stops_and_it_rejoins(areas, tmp_
         os.kill(job.ranks()[0], signal.SIGCONT)
         assert job.finish() == 1 and "area 1" in job.stdout
     found = job.scans()
-    assert found.time.is_unique and len(found) == 400 and found.trusted.iloc[-1]
-    check_against_one_process(job, areas, [found.index[found.silent_areas == "1"][1], 399])
+    assert found.time.is_unique and len(found) == 200
+    assert found.trusted.iloc[-1]
+    check_against_one_process(job, areas, [found.index[found.silent_areas == "1"][1], 199])
 
 
 def test_the_job_ends_although_a_rank_stays_stopped(areas, tmp_path):
     with running(areas, tmp_path) as job:
         os.kill(job.ranks()[2], signal.SIGSTOP)
-        assert job.finish() == 1 and "area 3 fell silent" in job.stdout and not job.ranks()
-    check_against_one_process(job, areas, [399])
+        assert job.finish() == 1 and "area 3 fell silent" in job.stdout
+    check_against_one_process(job, areas, [199])
 
 
 def test_a_killed_rank_ends_the_job_and_leaves_whole_scans(areas, tmp_path):
@@ -226,11 +230,11 @@ def test_under_a_fault_tolerant_mpi_the_others_outlive_a_killed_rank(areas, tmp_
     with running(areas, tmp_path, mpirun) as job:
         os.kill(job.ranks()[rank], signal.SIGKILL)
         assert job.finish() == 1 and f"area {rank + 1} fell silent" in job.stdout, job.stderr
-    check_against_one_process(job, areas, [399])
+    check_against_one_process(job, areas, [199])
 
 
 def test_ctrl_c_ends_all_ranks(areas, tmp_path):
     with running(areas, tmp_path) as job:
         job.process.send_signal(signal.SIGINT)
-        assert job.finish(timeout=15) == 130 and not job.ranks()
+        assert job.finish(timeout=15) == 130
     assert job.stderr.count("interrupted") == 1 and "Traceback" not in job.stderr

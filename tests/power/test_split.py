@@ -62,8 +62,9 @@ def test_each_operator_streams_its_own_scans(folder, tmp_path):
         frame[["time", *names]].to_csv(tmp_path / f"scans-{area + 1}.csv", index=False)
     *_, last = gridest.Estimator(folder).stream(tmp_path / "scans-{area}.csv")
     assert apart(last, central(meters.assign(value=frame.iloc[2, 1:].to_numpy(float)))) < 1e-8
-    for spoilt in (frame.iloc[:2], frame.assign(time=["t0", "t2", "t3"])):
-        spoilt.to_csv(tmp_path / "scans-2.csv", index=False)
+    own = frame[["time", *names]]
+    for spoilt in (own.iloc[:2], own.assign(time=["t0", "t2", "t3"])):
+        spoilt.to_csv(tmp_path / "scans-3.csv", index=False)
         with pytest.raises(gridest.InputError, match="out of step"):
             list(gridest.Estimator(folder).stream(tmp_path / "scans-{area}.csv"))
 

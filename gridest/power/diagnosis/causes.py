@@ -11,6 +11,7 @@ from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
 from gridest.power.meters import ALL_BRANCHES
 from gridest.power.team import Team
 
+KILOWATTS = "powers look like kW and kvar; they should be in MW and Mvar"
 _BRANCHES = 3  # the most that are tried
 
 
@@ -38,6 +39,18 @@ def _from_kilowatts(area: Area) -> np.ndarray:
     return np.where(area.kind == POWER, area.value / 1000, area.value)
 
 
+def powers_are_impossible(team: Team) -> bool:
+    """Whether several meters read more than their branches could carry at any angle."""
+    tallies = []
+    for area in team.areas:
+        most = np.repeat(np.add.reduceat(abs(area.system.model.y), area.sites.start[:-1]), 2)
+        is_power = area.used & (area.kind == POWER) & ~area.exact
+        beyond = abs(area.value) > most + 6 * np.sqrt(area.variance)
+        tallies.append(np.array([np.sum(is_power & beyond), np.sum(is_power)], float))
+    impossible, powers = team.relay.total(tallies)
+    return bool(impossible > powers / 100)
+
+
 def _from_amperes(area: Area) -> np.ndarray:
     return np.where((area.kind == CURRENT) & ~area.second, area.value / 1000, area.value)
 
@@ -58,7 +71,7 @@ def _without_shunts(area: Area) -> np.ndarray:
 _MISTAKES: dict[str, Callable[[Area], np.ndarray]] = {
     "voltages look like kV; they should be in pu": _from_kilovolts,
     "injections have the opposite sign; bus power counts load as positive": _flip_injections,
-    "powers look like kW and kvar; they should be in MW and Mvar": _from_kilowatts,
+    KILOWATTS: _from_kilowatts,
     "currents look like A; they should be in kA": _from_amperes,
     "shunt power is counted in the injections; a bus measurement excludes it": _without_shunts,
 }
@@ -89,7 +102,9 @@ def _value_causes(team: Team, misfits: list[np.ndarray], explained: bool) -> Ite
     altered, cured = total[:-1].reshape(2, -1)
     states = [area.in_service for area in team.areas]
     for index, text in enumerate(_MISTAKES):
-        if altered[index] and (not explained or cured[index] >= max(total[-1] / 2, 1)):
+        fits = altered[index] and (not explained or cured[index] >= max(total[-1] / 2, 1))
+        # Any powers would fit once they are a thousand times smaller than their errors.
+        if fits and (text != KILOWATTS or powers_are_impossible(team)):
             yield Cause(text, [candidates[index] for candidates in mended], states)
 
 

@@ -4,6 +4,8 @@ Arbitrary reactances and unit weights keep that model well scaled, so a zero piv
 Moving the unknowns that have no pivot then moves exactly the nodes that are not determined.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gridest.power.area import Area
@@ -51,7 +53,7 @@ def _begin(area: Area) -> System:
 
 def _probe(team: Team, probes: list[System]) -> Totals:
     """Leave in each probe's `step` a movement that no meter would notice."""
-    tallies = []
+    tallies: list[list[Any]] = []
     for area, probe, mine in zip(team.areas, probes, team.answers_for, strict=True):
         pairs = area.reachable.reshape(-1, 2)
         # A current's magnitude alone does not say which way the power flows.

@@ -67,7 +67,7 @@ def fill_pattern(size: int, clique_start: Array, member: Array) -> tuple[Array, 
 @compiled("u4[], u4[], u4[], u4[]")
 def locate_pairs(start: Array, row: Array, clique_start: Array, member: Array) -> Array:
     """Where each clique's lower triangle lies, by columns. ~p is the transpose of block p."""
-    total = 0
+    total = np.int64(0)
     for c in range(len(clique_start) - 1):
         size = np.int64(clique_start[c + 1]) - np.int64(clique_start[c])
         total += size * (size + 1) // 2

@@ -27,10 +27,10 @@ def list_entries(
     """Each site's `start`, `node` and `own`, from the range of branch ends that it sums."""
     start = np.zeros(len(at) + 1, np.uint32)
     own = np.empty(len(at), np.uint32)
-    total = len(at)
+    total = np.uint64(len(at))
     for s in range(len(at)):
-        total += np.int64(last_end[s]) - np.int64(first_end[s])
-    node = np.empty(total, np.uint32)
+        total += last_end[s] - first_end[s]
+    node = np.empty(np.int64(total), np.uint32)
     n = 0
     for s in range(len(at)):
         node[n], own[s] = at[s], n
@@ -225,7 +225,7 @@ def add_curvature(
 
     There S is bilinear: each term t grows by δ_own conj(δ), and the Jacobian holds t.
     """
-    n = 0
+    n = np.int64(0)
     for s in range(len(kind)):
         first, size = np.int64(start[s]), np.int64(start[s + 1]) - np.int64(start[s])
         i = np.int64(own[s]) - first

@@ -8,8 +8,9 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba import extending
 
+intrinsic: Any = extending.intrinsic  # its first parameter is numba's, not the caller's
 _BLOCK = numba.types.UniTuple(numba.float64, 4)
 _VECTOR, _LANE = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
 _FUSE = ("contract",)

@@ -54,7 +54,8 @@ def split_borders(
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each area, leaves first: the nodes that it eliminates, and those that it passes up."""
     ids, holders = np.unique(np.concatenate(borders), return_counts=True)
-    split, seen = {}, {}
+    split = {}
+    seen: dict[int, np.ndarray] = {}
     for area in (area for level in tree.levels[::-1] for area in level):
         count = np.zeros(len(ids), int)
         count[np.searchsorted(ids, borders[area])] = 1
