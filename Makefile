@@ -1,0 +1,39 @@
+# Needs only Python 3.11 or later: everything else, MPI included, is installed into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Without bytecode on disk, every rank of every test would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test lint bench kernels
+.NOTPARALLEL:
+
+run: $(VENV)/.has-gridest
+	$(BIN)/mpirun -n 8 $(BIN)/gridest case118
+
+test: $(VENV)/.has-test kernels
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(TESTS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench kernels
+	$(BIN)/python benchmarks/run.py
+
+kernels: $(VENV)/.has-gridest
+	$(BIN)/python -c "import gridest.power.kernel.system"
+
+$(BIN)/pip:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or \
+	sys.exit('gridest needs Python 3.11 or later: try make PYTHON=python3.11')"
+	$(PYTHON) -m venv $(VENV)
+
+# An empty file records each installed extra. With no compiler, an older wheel beats newer source.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --prefer-binary -e ".$(filter-out [gridest],[$*])"
+	@$(BIN)/python -m compileall -q gridest
+	@touch $@ $(VENV)/.has-gridest
