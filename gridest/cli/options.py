@@ -99,7 +99,8 @@ solver_options = _all(
     option(_METHOD, "--max-rounds", "N", "Stop short after so many rounds.", type=int),
     option(_METHOD, "--bad-data", "remove|keep|huber", "Remove bad meters, keep all, or use "
            "Huber's estimator.", default=Settings.bad_data, callback=_lower),
-    option(_LINKS, "--link-failure", "P", "The chance that a link is down each round.", default=0.0),
+    option(_LINKS, "--link-failure", "P", "The chance that a link is down in a round.",
+           default=0.0),
     option(_LINKS, "--delay", "SECONDS", "Added to every round.", default=0.0),
     option(_LINKS, "--bits", "N", "Quantize consensus messages to N bits a number.", type=int),
 )  # fmt: skip

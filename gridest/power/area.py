@@ -51,7 +51,7 @@ class Area:
         self.reachable = self.modelled  # present, and on the observable part alone
         self.observable = np.ones(len(self.node_ids), bool)
         self.undetermined = np.zeros((len(self.node_ids), 2), bool)  # a meter here would help
-        self.reference_angle = np.nan_to_num(self.slack_angle)
+        self.flat_state = 1j * np.where(np.isnan(self.slack_angle), 0, self.slack_angle)
         self.references: dict[int, int] = {}  # as in `Census`
         self.exact_weight = 0.0
         self.changed = True  # observability needs another look
@@ -82,7 +82,7 @@ class Area:
     @property
     def present(self) -> np.ndarray:
         """Channels that have a value, and an equation in this model and state of the branches."""
-        on_live_branch = np.append(self.in_service, True)[self.branch.clip(min=-1)]
+        on_live_branch = np.append(self.in_service, True)[np.maximum(self.branch, -1)]
         return self.modelled & ~self.missing & on_live_branch
 
     @property
@@ -101,7 +101,7 @@ class Area:
         system, exact = self.system, self.sites.exact
         target = self.value.reshape(-1, 2)
         if cold:
-            system.state = 1j * self.reference_angle
+            system.state = self.flat_state
         elif len(exact):
             target = target.copy()
             target[exact] = system.target[exact]
@@ -125,7 +125,9 @@ class Area:
             weight /= 1 + weight * abs(0.2 * sites.shunt[:, None]) ** 2
             # A measured angle is known only up to a whole turn, so it has little say here.
             weight[:, 1][sites.kind == VOLTAGE] *= 1e-4
-            self._phasors = np.flatnonzero((sites.kind == CURRENT) & weight.all(1))
+            self._phasors = np.flatnonzero(
+                (sites.kind == CURRENT) & (weight[:, 0] * weight[:, 1] > 0)
+            )
             self._angles = np.flatnonzero((sites.kind == VOLTAGE) & (weight[:, 1] > 0))
             self._oriented = np.isin(sites.at[self._phasors], sites.at[self._angles])
             phasor_weight = weight[self._phasors, 0] * np.where(self._oriented, 1, 1e-6)

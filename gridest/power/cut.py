@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import spilu
 
 from gridest.power.grid import Grid
 from gridest.power.inputs.areas import Areas
-from gridest.power.meters import ALL_BRANCHES, Meters
+from gridest.power.kernel.ordering import elimination_order
+from gridest.power.meters import Meters
 from gridest.power.parts import Layout, Part
 
 
@@ -24,7 +24,7 @@ def whole(grid: Grid, meters: Meters, areas: Areas | None = None) -> Part:
         meters=meters,
         node_ids=np.arange(nodes),
         owner=np.zeros(nodes, int),
-        position=_elimination_order(grid, meters, np.zeros(nodes, bool)),
+        position=elimination_order(grid, meters, np.zeros(nodes, bool)),
         bus_ids=np.arange(buses),
         bus_areas=np.array(areas.names)[areas.of_bus],
         far_buses=grid.buses.take(none),
@@ -97,7 +97,7 @@ def cut(grid: Grid, meters: Meters, areas: Areas, links: np.ndarray | None = Non
             meters=own_meters,
             node_ids=node_ids,
             owner=areas.of_node[node_ids],
-            position=_elimination_order(own_grid, own_meters, np.isin(node_ids, border)),
+            position=elimination_order(own_grid, own_meters, np.isin(node_ids, border)),
             bus_ids=bus_ids,
             bus_areas=np.array(areas.names)[areas.of_bus[bus_ids]],
             far_buses=replace(far_buses, node=_renumber(far_buses.node, node_ids)),
@@ -121,30 +121,3 @@ def _follow_ties(ties: np.ndarray, count: int) -> np.ndarray:
     firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)[1]
     bridges = np.column_stack([firsts[:-1], firsts[1:]])
     return np.unique(np.sort(np.vstack([ties, bridges]), axis=1), axis=0)
-
-
-def _elimination_order(grid: Grid, meters: Meters, last: np.ndarray) -> np.ndarray:
-    """Each node's place in a minimum-degree order of the gain matrix, with `last` at the end."""
-    size, readings = len(grid.nodes), meters.readings
-    f, t = grid.branches.node[grid.branches.node[:, 0] >= 0].T
-    every = np.arange(size)
-    adjacent = sparse.csr_array(
-        (np.ones(2 * len(f) + size), (np.r_[f, t, every], np.r_[t, f, every])), shape=(size, size)
-    )
-    injections = adjacent[np.unique(readings.node[readings.branch == ALL_BRANCHES])]
-    gain = injections.T @ injections + adjacent
-    gain.setdiag(1e9)
-    # SciPy offers SuperLU's ordering only with a factorization, so ask for one that keeps nothing.
-    rank = spilu(
-        gain.tocsc(),
-        drop_tol=1,
-        fill_factor=1,
-        permc_spec="MMD_AT_PLUS_A",
-        diag_pivot_thresh=0,
-        relax=1,
-        panel_size=1,
-        options={"SymmetricMode": True, "Equil": False, "RowPerm": "NOROWPERM"},
-    ).perm_c
-    position = np.empty(size, int)
-    position[np.argsort(np.where(last, size + every, rank))] = every
-    return position

@@ -96,7 +96,7 @@ class Estimator:
             shares = [[part for part in parts if placement[part.area] == rank] for rank in ranks]
             parts = self.transport.scatter(shares)
 
-        chosen = chosen.for_border(len(np.unique(np.concatenate(layout.borders))))
+        chosen = chosen.for_borders(layout.borders)
         self.context = Context(
             name, chosen, layout, self.transport.size, simulated, tuple(notes), study
         )

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from types import SimpleNamespace
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +13,8 @@ from gridest.power.meters import Quantity
 from gridest.power.parts import Part
 from gridest.power.tables import Table, branch_table, bus_table
 from gridest.power.team import Moment
+
+T = TypeVar("T")
 
 
 class Trace(NamedTuple):
@@ -40,8 +41,7 @@ class Outcome:
         spreads_later: bool = False,
     ) -> None:
         """`limit` marks an outlier. An area that is alone `spreads_later`: variances can wait."""
-        self._area = cast(Area, SimpleNamespace(**vars(area)))
-        self._was = cast(System, SimpleNamespace(**vars(area.system)))
+        self._area, self._was = _snapshot(area), _snapshot(area.system)
         self._answers_for, self._history, self._doubts = answers_for, history, doubts
         self._limit, self._can_spread = limit, spreads_later
         self._left_out = "depends on an unobservable bus"
@@ -130,13 +130,17 @@ class Outcome:
             np.array(states)[:, seen],
         )
 
+    def judged(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `normalized_residuals`, and blank without variances."""
+        if self._system.variances is None:
+            return (np.full(len(self._area.value), np.nan),) * 2
+        return normalized_residuals(self._area, self._system)
+
     def meters(self) -> Table:
         area, system, rows = self._area, self._system, self.part.meters.rows
         by_row, status = self._by_row, self._status()
         residual = system.residual.ravel()
-        normalized = share = np.full(len(residual), np.nan)
-        if system.variances is not None:
-            normalized, share = normalized_residuals(area, system)
+        normalized, share = self.judged()
         counted = status != _IGNORED
         # The rows of one reading share its residual in proportion to their variances.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -184,6 +188,13 @@ class Outcome:
             "bus": rows.bus,
             "area": np.full(len(rows), self.part.name, object),
         }
+
+
+def _snapshot(item: T) -> T:
+    """`copy.copy`, which is slow enough to show on a small grid."""
+    twin = object.__new__(type(item))
+    twin.__dict__ = item.__dict__.copy()
+    return twin
 
 
 _STATUS = np.array(["used", "merged", "ignored", "bad"], object)

@@ -1,5 +1,7 @@
 """How to estimate. Every area works with the same settings."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gridest.core.channel import Channel
@@ -40,15 +42,17 @@ class Settings:
         for option in ("tol", "max_rounds", "memory", "timeout"):
             if (value := getattr(self, option)) is not None and not value > 0:
                 raise InputError(f"{option} must be above 0, not {value}")
-        if self.seed < 0:
-            raise InputError(f"seed must not be negative, as {self.seed} is")
+        for option in ("seed", "delay"):
+            if not 0 <= (value := getattr(self, option)) < math.inf:
+                raise InputError(f"{option} must be 0 or more, not {value}")
+        if self.bits is not None and not 2 <= self.bits <= 32:
+            raise InputError(f"bits must lie between 2 and 32, not {self.bits}")
         if not 0 <= self.link_failure <= 0.99:
             raise InputError(f"link_failure must lie between 0 and 0.99, not {self.link_failure}")
         if self.bits is not None and self.method == "sweep":
             raise InputError("sweep needs exact messages: use the method ci with bits")
         if self.memory is not None and self.method != "online":
             raise InputError("memory applies to the method online alone")
-        self.channel()
 
     def channel(self) -> Channel:
         """A message that meets a failed link is sent again in the next round."""
@@ -58,7 +62,9 @@ class Settings:
     def round_limit(self) -> int | None:
         return self.max_rounds or _ROUND_LIMITS.get(self.method or "")
 
-    def for_border(self, nodes: int) -> "Settings":
+    def for_borders(self, borders: Iterable[Iterable[int]]) -> "Settings":
         """These settings with the method chosen."""
-        fits = nodes <= LARGEST_CI_BORDER or self.bits is not None
-        return replace(self, method=self.method or ("ci" if fits else "sweep"))
+        if self.method:
+            return self
+        fits = len(set().union(*borders)) <= LARGEST_CI_BORDER or self.bits is not None
+        return replace(self, method="ci" if fits else "sweep")

@@ -41,7 +41,9 @@ def read_study(
         truth = np.log(simulated.truth) if model == "ac" else 1j * simulated.truth
     elif simulation:
         raise InputError(f"{' and '.join(simulation)}: only for simulated measurements")
-    return Study(case.grid, resolve(table, case.grid, zero_injections=zero_injections), truth)
+    if not isinstance(table, Meters):
+        table = resolve(table, case.grid, zero_injections=zero_injections)
+    return Study(case.grid, table, truth)
 
 
 def divide(study: Study, areas: Any, links: Any, centralized: bool) -> list[Part]:

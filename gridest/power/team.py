@@ -52,7 +52,9 @@ class Team:
         self.areas = [areas[area] for area in members if area in areas]
         self.systems = [area.system for area in self.areas]
         layout = self.areas[0].part.layout
-        links = np.searchsorted(members, layout.links[np.isin(layout.links, members).all(1)])
+        agent = np.full(len(layout.names), -1)
+        agent[members] = range(len(members))
+        links = agent[layout.links][(agent[layout.links] >= 0).all(1)]
         self.borders = [layout.borders[area] for area in members]
         self.size = sum(layout.sizes)
         self.network = Network(
@@ -129,8 +131,9 @@ class Team:
 def connected_groups(links: np.ndarray, live: Sequence[int]) -> list[list[int]]:
     """The live areas, grouped by who can reach whom."""
     neighbours: dict[int, dict[int, float]] = {area: {} for area in live}
-    for a, b in links[np.isin(links, live).all(1)].tolist():
-        neighbours[a][b] = neighbours[b][a] = 1
+    for a, b in links.tolist():
+        if a in neighbours and b in neighbours:
+            neighbours[a][b] = neighbours[b][a] = 1
     groups: list[list[int]] = []
     for area in live:
         if not any(area in group for group in groups):

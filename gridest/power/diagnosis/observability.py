@@ -46,7 +46,7 @@ def _begin(area: Area) -> System:
     probe = System(area.sites, area.sites.model("structure", area.in_service), _ZERO_PIVOT)
     probe.target = np.outer(area.sites.kind == VOLTAGE, (1.0, 0.0))  # so nothing pulls
     probe.held[:, 0], probe.held[:, 1] = area.model == "dc", np.isfinite(area.slack_angle)
-    area.reachable, area.reference_angle = area.present, np.nan_to_num(area.slack_angle)
+    area.reachable = area.present
     area.observable, area.undetermined = np.ones(len(probe.held), bool), np.zeros_like(probe.held)
     return probe
 

@@ -13,84 +13,6 @@ from gridest.power.kernel.jit import compiled
 from gridest.power.kernel.simd import less_product, load, product, store, transposed
 
 
-@compiled("i8, u4[], u4[]")
-def fill_pattern(size: int, clique_start: Array, member: Array) -> tuple[Array, Array]:
-    """The factor's pattern for a sum of dense cliques, each with its members ascending."""
-    # A clique need only be given to its first column: elimination hands the rest on.
-    first_clique = np.full(size, -1, np.int64)
-    next_clique = np.empty(len(clique_start), np.int64)
-    for c in range(len(clique_start) - 1):
-        if clique_start[c + 1] > clique_start[c] + 1:
-            j = member[clique_start[c]]
-            next_clique[c], first_clique[j] = first_clique[j], c
-    first_child = np.full(size, -1, np.int64)
-    next_child = np.empty(size, np.int64)
-    seen = np.full(size, -1, np.int64)
-    start = np.zeros(size + 1, np.uint32)
-    row = np.empty(16 * size, np.uint32)
-    end = 0
-    for j in range(size):
-        if end + size > len(row):
-            longer = np.empty(2 * len(row), np.uint32)
-            for p in range(end):
-                longer[p] = row[p]
-            row = longer
-        row[end], seen[j] = j, j
-        end += 1
-        k = first_child[j]
-        while k >= 0:
-            for p in range(start[k] + 1, start[k + 1]):
-                if seen[row[p]] != j:
-                    row[end], seen[row[p]] = row[p], j
-                    end += 1
-            k = next_child[k]
-        c = first_clique[j]
-        while c >= 0:
-            for p in range(clique_start[c], clique_start[c + 1]):
-                if seen[member[p]] != j:
-                    row[end], seen[member[p]] = member[p], j
-                    end += 1
-            c = next_clique[c]
-        for p in range(start[j] + 2, end):  # insertion sort: the runs are sorted already
-            i, q = row[p], p
-            while row[q - 1] > i:
-                row[q] = row[q - 1]
-                q -= 1
-            row[q] = i
-        start[j + 1] = end
-        if end > start[j] + 1:
-            parent = row[start[j] + 1]
-            next_child[j], first_child[parent] = first_child[parent], j
-    return start, row[:end].copy()
-
-
-@compiled("u4[], u4[], u4[], u4[]")
-def locate_pairs(start: Array, row: Array, clique_start: Array, member: Array) -> Array:
-    """Where each clique's lower triangle lies, by columns. ~p is the transpose of block p."""
-    total = np.int64(0)
-    for c in range(len(clique_start) - 1):
-        size = np.int64(clique_start[c + 1]) - np.int64(clique_start[c])
-        total += size * (size + 1) // 2
-    place = np.empty(total, np.int32)
-    n = 0
-    for c in range(len(clique_start) - 1):
-        for b in range(clique_start[c], clique_start[c + 1]):
-            place[n] = start[member[b]]
-            n += 1
-            for a in range(b + 1, clique_start[c + 1]):
-                i, j = max(member[a], member[b]), min(member[a], member[b])
-                low, high = np.int64(start[j]), np.int64(start[j + 1]) - 1
-                while low < high:
-                    middle = (low + high) >> 1
-                    if row[middle] < i:
-                        low = middle + 1
-                    else:
-                        high = middle
-                place[n] = low if member[a] > member[b] else ~low
-                n += 1
-    return place
-
-
 @compiled("f8[,], i4[], f8[,], b1")
 def move_clique(block: Array, place: Array, clique: Array, inwards: bool) -> None:
     """Add a packed clique to the matrix, or copy it out."""
@@ -101,24 +23,6 @@ def move_clique(block: Array, place: Array, clique: Array, inwards: bool) -> Non
                 block[p, inside] += clique[n, outside]
             else:
                 clique[n, outside] = block[p, inside]
-
-
-@compiled("u4[], u4[], i8")
-def list_by_rows(start: Array, row: Array, count: int) -> tuple[Array, Array]:
-    """For each row, the (column, position) of its blocks in eliminated columns."""
-    row_start = np.zeros(len(start) + 1, np.uint32)
-    for k in range(count):
-        for p in range(start[k] + 1, start[k + 1]):
-            row_start[row[p] + 2] += 1
-    for i in range(len(start)):
-        row_start[i + 1] += row_start[i]
-    left = np.empty((np.int64(row_start[len(start)]), 2), np.uint32)
-    for k in range(count):
-        for p in range(start[k] + 1, start[k + 1]):
-            n = row_start[row[p] + 1]
-            left[n, 0], left[n, 1] = k, p
-            row_start[row[p] + 1] += 1
-    return row_start, left
 
 
 @compiled("u4[], u4[], u4[], u4[,], i8, f8, f8[,], f8[,], b1[,]")

@@ -20,59 +20,6 @@ VOLTAGE, POWER, CURRENT = 0, 1, 2
 HELD = 1e60  # on the diagonal, this holds an unknown still in every area that shares it
 
 
-@compiled("u4[], u4[], u4[], u4[]")
-def list_entries(
-    at: Array, first_end: Array, last_end: Array, far_node: Array
-) -> tuple[Array, Array, Array]:
-    """Each site's `start`, `node` and `own`, from the range of branch ends that it sums."""
-    start = np.zeros(len(at) + 1, np.uint32)
-    own = np.empty(len(at), np.uint32)
-    total = np.uint64(len(at))
-    for s in range(len(at)):
-        total += last_end[s] - first_end[s]
-    node = np.empty(np.int64(total), np.uint32)
-    n = 0
-    for s in range(len(at)):
-        node[n], own[s] = at[s], n
-        n += 1
-        for t in range(first_end[s], last_end[s]):
-            q = n
-            while q > start[s] and node[q - 1] > far_node[t]:
-                q -= 1
-            if q > start[s] and node[q - 1] == far_node[t]:
-                continue  # a parallel branch
-            for p in range(n, q, -1):
-                node[p] = node[p - 1]
-            node[q] = far_node[t]
-            own[s] += far_node[t] < at[s]
-            n += 1
-        start[s + 1] = n
-    return start, node[:n].copy(), own
-
-
-@compiled("u4[], u4[], u4[], u4[], u4[], u4[], c16[,], c16[], c16[]")
-def sum_branch_ends(
-    start: Array,
-    node: Array,
-    own: Array,
-    first_end: Array,
-    last_end: Array,
-    far_node: Array,
-    end: Array,
-    y: Array,
-    offset: Array,
-) -> None:
-    """Add each branch end's (near, far, constant) terms to its sites' `y` and `offset`."""
-    for s in range(len(own)):
-        for t in range(first_end[s], last_end[s]):
-            e = np.int64(start[s])
-            while node[e] != far_node[t]:
-                e += 1
-            y[own[s]] += end[t, 0]
-            y[e] += end[t, 1]
-            offset[s] += end[t, 2]
-
-
 @compiled("u1[], u4[], u4[], u4[], c16[], c16[], b1, c16[], f8[,], f8[,], f8, f8[,], c16[], c16[,]")
 def evaluate(
     kind: Array,
@@ -193,8 +140,8 @@ def assemble_gain(
         for column in range(start[s], start[s + 1]):
             t = product(less_weight, transposed(load(jacobian, column)))
             for e in range(column, start[s + 1]):
-                p = np.uint32(place[n])
-                store(block, p, less_product(load(block, p), load(jacobian, e), t))
+                q = np.uint32(place[n])
+                store(block, q, less_product(load(block, q), load(jacobian, e), t))
                 n += np.uint64(1)
 
 

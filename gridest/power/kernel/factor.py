@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridest.power.kernel import blocks
+from gridest.power.kernel import blocks, structure
 
 
 class Pattern:
@@ -13,12 +13,12 @@ class Pattern:
     def __init__(self, size: int, kept: int, clique_start: np.ndarray, member: np.ndarray) -> None:
         """Each clique's members ascend."""
         self.size, self.count = size, size - kept
-        self.start, self.row = blocks.fill_pattern(
+        self.start, self.row = structure.fill_pattern(
             size,
             np.append(clique_start, len(member) + kept).astype(np.uint32),
             np.append(member, np.arange(self.count, size)).astype(np.uint32),
         )
-        self.row_start, self.left = blocks.list_by_rows(self.start, self.row, self.count)
+        self.row_start, self.left = structure.list_by_rows(self.start, self.row, self.count)
         self.kept_blocks = slice(int(self.start[self.count]), None)
 
     @classmethod
@@ -30,7 +30,7 @@ class Pattern:
     def locate(self, clique: np.ndarray) -> np.ndarray:
         """Where the packed lower triangle of one clique lies."""
         bounds = np.array([0, len(clique)], np.uint32)
-        return blocks.locate_pairs(self.start, self.row, bounds, clique.astype(np.uint32))
+        return structure.locate_pairs(self.start, self.row, bounds, clique.astype(np.uint32))
 
 
 class Factor:

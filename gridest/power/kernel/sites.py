@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridest.power.grid import Branches
-from gridest.power.kernel import blocks, equations
+from gridest.power.kernel import structure
 from gridest.power.kernel.factor import Pattern
 from gridest.power.meters import ALL_BRANCHES, NO_BRANCH
 from gridest.power.parts import Part
@@ -48,9 +48,9 @@ class Sites:
 
         quantity = readings.quantity.astype(np.int64)
         family = quantity // 2 * 8 + summed * 4 + (readings.branch >= 0) * 2 + readings.exact
-        self.channel, leader = _pair_up(
-            (family * size + at) * (len(ends) + 1) + first, quantity % 2, readings.shunt
-        )
+        key = (family * size + at) * (len(ends) + 1) + first
+        order = np.argsort(key, kind="stable")
+        self.channel, leader = structure.pair_up(order, key, quantity % 2, readings.shunt)
         self.kind = (quantity[leader] // 2).astype(np.uint8)
         self.at = at[leader].astype(np.uint32)
         self.exact = np.flatnonzero(readings.exact[leader])
@@ -60,9 +60,9 @@ class Sites:
             last[leader].astype(np.uint32),
             node_of_end[self._ends ^ 1].astype(np.uint32),
         )
-        self.start, self.node, self.own = equations.list_entries(self.at, *self._ranges)
+        self.start, self.node, self.own = structure.list_entries(self.at, *self._ranges)
         self.pattern = Pattern(size, len(part.border), self.start, self.node)
-        self.place = blocks.locate_pairs(
+        self.place = structure.locate_pairs(
             self.pattern.start, self.pattern.row, self.start, self.node
         )
 
@@ -71,14 +71,15 @@ class Sites:
 
     def model(self, name: str, in_service: np.ndarray) -> Model:
         """The equations under one of the models of `end_terms`, for these branch states."""
-        terms = end_terms(name, self._branches, self._branch_ids) * in_service[:, None, None]
+        terms = end_terms(name, self._branches, self._branch_ids)
+        terms[~in_service] = 0
         y, offset = np.zeros(len(self.node), complex), np.zeros(len(self), complex)
         if name == "ac":
             y[self.own] = self.shunt
         elif name != "structure":
             offset[:] = self.shunt
-        ends = terms.reshape(-1, 3)[self._ends]
-        equations.sum_branch_ends(self.start, self.node, self.own, *self._ranges, ends, y, offset)
+        ends = terms.reshape(-1, 3).take(self._ends, axis=0)
+        structure.sum_branch_ends(self.start, self.node, self.own, *self._ranges, ends, y, offset)
         return Model(y, offset, linear=name != "ac")
 
 
@@ -91,9 +92,10 @@ def end_terms(name: str, branches: Branches, ids: np.ndarray) -> np.ndarray:
     structure  P from θ and Q from V through arbitrary reactances: only the rank matters
     """
     terms = np.zeros((len(branches), 2, 3), complex)
-    own = branches.admittance[:, (0, 1), (0, 1)]
+    admittance = branches.admittance.reshape(-1, 4)
+    own = admittance[:, ::3]
     if name == "ac":
-        terms[..., 0], terms[..., 1] = own, branches.admittance[:, (0, 1), (1, 0)]
+        terms[..., 0], terms[..., 1] = own, admittance[:, 1:3]
         return terms
     if name == "dc":
         series = -1j * branches.dc_susceptance
@@ -113,20 +115,3 @@ def arbitrary(ids: np.ndarray) -> np.ndarray:
     """Numbers between 1 and 2 with no pattern, which every area derives alike from `ids`."""
     mixed = (ids.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     return 1 + (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) / 2.0**64
-
-
-def _pair_up(key: np.ndarray, half: np.ndarray, shunt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each reading's channel, and one reading of each site. Duplicates open further sites."""
-    variant = np.zeros(len(key), int)
-    grounded = np.flatnonzero(shunt)
-    variant[grounded] = 1 + np.unique(shunt[grounded], return_inverse=True)[1]
-    key = (key * (variant.max(initial=0) + 1) + variant) * 2 + half
-    order = np.argsort(key, kind="stable")
-    key, every = key[order], np.arange(len(key))
-    repeat = every - np.maximum.accumulate(np.where(np.diff(key, prepend=-1) > 0, every, 0))
-    opens = np.diff(key >> 1, prepend=-1) > 0
-    copies = np.maximum.reduceat(repeat, np.flatnonzero(opens)) + 1
-    site = (np.cumsum(copies) - copies)[np.cumsum(opens) - 1] + repeat
-    channel, leader = np.empty(len(key), int), np.empty(copies.sum(), int)
-    channel[order], leader[site] = 2 * site + (key & 1), order
-    return channel, leader

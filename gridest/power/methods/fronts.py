@@ -69,6 +69,8 @@ def split_borders(
 
 def choose_tree(borders: Sequence[np.ndarray], links: np.ndarray) -> Tree:
     """A shallow tree saves rounds; one along the longest borders keeps fronts small."""
+    if len(borders) == 1:
+        return Tree({}, {0: []}, [[0]])
     shared: dict[int, dict[int, float]] = {area: {} for area in range(len(borders))}
     for a, b in links.tolist():
         shared[a][b] = shared[b][a] = len(np.intersect1d(borders[a], borders[b]))

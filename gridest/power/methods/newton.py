@@ -41,8 +41,11 @@ def start(team: Team) -> list[System]:
     team.sweep.solve(systems, refactor)
     for area, system in zip(team.areas, systems, strict=True):
         system.state = system.state + system.step[0]
-        area.system.state = system.state.copy()
-        area.system.state.real.clip(-_START_BOUND, _START_BOUND, out=area.system.state.real)
+        area.system.state = system.state
+        if abs(system.state.real).max() > _START_BOUND:
+            area.system.state = (
+                system.state.real.clip(-_START_BOUND, _START_BOUND) + 1j * system.state.imag
+            )
     team.record()
     return systems
 

@@ -62,7 +62,7 @@ class Sweep:
         """
         for index, system in enumerate(systems):
             system.condense(refactor)
-            if shake:
+            if shake and system.lost:
                 system.step[0, : system.border.start] += _shaken(system, shake[index])
         if self.alone:
             s = systems[0]
@@ -96,7 +96,7 @@ class Sweep:
             decrement, seen = front.factor.forward(pull, steps[agent], s.radius)
             summary[1:3] += decrement, front.lost
             summary[_SEEN] = max(summary[_SEEN], seen)
-            if shake:
+            if shake and front.lost:
                 steps[agent][0, : front.kept.start] += _shaken(front, front.nodes)
             matrix = front.factor.condensed if refactor else NO_BORDER
             return np.concatenate([summary, pull[0, front.kept].view(float), matrix.ravel()])

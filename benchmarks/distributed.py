@@ -1,0 +1,141 @@
+"""What distribution costs: rounds, latency, a second core, and a projection to many hosts."""
+
+import json
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from common import case, header, moving_scans, ms, on_ranks, race, row, source
+
+import gridest
+from gridest.core.transport import Transport, world
+from gridest.power.inputs.simulate import simulate
+from gridest.power.kernel.factor import Factor
+from gridest.power.kernel.system import System
+
+
+def rounds():
+    """Rounds to the centralized estimate with 8 areas, everything counted."""
+    header(rounds.__doc__, "Case", "Method", "AC", "DC", "AC, 30% of links down", "AC bytes", "gap")
+    for name in ("case118", "case300", "case1354pegase", "case9241pegase"):
+        loaded = case(name)
+        for method in ("ci", "sweep"):
+            runs = [
+                gridest.estimate(loaded, method=method, **options)
+                for options in ({}, {"model": "dc"}, {"link_failure": 0.3})
+            ]
+            gap = max(max(run.gaps.worst()) for run in runs)
+            counts = [run.rounds for run in runs]
+            row(name, method, *counts, f"{runs[0].bytes_sent / 1e6:.2f} MB", f"{gap:.0e}")
+
+
+def delay(name="case118"):
+    """Time for each scan of a stream on case118 with 8 areas in one process, by link delay."""
+    header(delay.__doc__, "Method", "rounds a scan", "0 ms", "10 ms", "50 ms")
+    loaded = case(name)
+    table = simulate(loaded).table
+    first, *later = moving_scans(name, table, 48)[:4]
+    for method in ("central", "sweep", "ci", "online"):
+        times = []
+        for seconds in (0, 0.01, 0.05):
+            estimator = gridest.Estimator(loaded, table, method=method, delay=seconds)
+            estimator.solve(first, variances=False)
+            start = time.perf_counter()
+            results = [estimator.solve(values, True, variances=False) for values in later]
+            times.append(ms((time.perf_counter() - start) / len(later)))
+        row(method, f"{np.mean([result.rounds for result in results]):.0f}", *times)
+
+
+def two_ranks():
+    """A cold solve of ACTIVSg25k without variances: `sweep` on 2 ranks against `central`."""
+    header(two_ranks.__doc__, "Areas", "central", "sweep", "ratio", "the cost model's sweep")
+    for areas, central, sweep in json.loads(on_ranks(2, Path(sys.executable).name, __file__)):
+        model = _critical_path("case_ACTIVSg25k.m", areas)[0] if areas == 2 else None
+        row(areas, ms(central), ms(sweep), f"{central / sweep:.2f}x", ms(model) if model else "")
+
+
+def _on_two_ranks():
+    ranks, name, found = world(), source("case_ACTIVSg25k.m"), []
+    central = ranks.leads and gridest.Estimator(name, method="central", transport=Transport())
+    for areas in (2, "case"):
+        # As with `central`, results stay where they are until they are read.
+        sweep = gridest.Estimator(name, method="sweep", areas=areas, collect=())
+        best = [np.inf, np.inf]
+        for _ in range(10):
+            for index, estimator in enumerate((central, sweep)):
+                ranks.allgather(None)
+                start = time.perf_counter()
+                result = estimator and estimator.solve(variances=False)
+                best[index] = min(best[index], time.perf_counter() - start)
+        if ranks.leads:
+            own, whole = result.table("bus"), central.solve().table("bus")
+            assert abs(own["vm_pu"] - whole["vm_pu"][own["order"]]).max() < 1e-8
+        found.append((areas if areas == 2 else "its own 31", *best))
+    if ranks.leads:
+        print(json.dumps(found))
+
+
+def _critical_path(name, areas):
+    """One cold sweep's time with a core for each area and no latency; its parts; its result."""
+    estimator = gridest.Estimator(case(name), method="sweep", areas=areas)
+    estimator.solve(variances=False)
+    (team,) = estimator._runner._teams
+    spent, originals = defaultdict(float), {}
+    for owner, method in ((System, "evaluate"), (System, "_assemble"), *_FACTOR_METHODS):
+        original = originals[owner, method] = getattr(owner, method)
+
+        def timed(self, *arguments, original=original, **options):
+            start = time.perf_counter()
+            result = original(self, *arguments, **options)
+            spent[getattr(self, "factor", self).pattern] += time.perf_counter() - start
+            return result
+
+        setattr(owner, method, timed)
+    result = estimator.solve(variances=False)
+    for (owner, method), original in originals.items():
+        setattr(owner, method, original)
+
+    def climb(agent):
+        below = map(climb, team.relay.tree.children[agent])
+        return spent[team.sweep.fronts[agent].pattern] + max(below, default=0)
+
+    interior = max(spent[area.sites.pattern] for area in team.areas)
+    return interior + climb(team.relay.tree.root), interior, result
+
+
+_FACTOR_METHODS = [(Factor, method) for method in ("factorize", "forward", "backward")]
+
+
+def projection():
+    """Projected, not measured: a cold `sweep` with one host for each area and 1 Gbit/s links."""
+    parts = "slowest area", "fronts on the longest path", "rounds", "busiest area sends"
+    header(projection.__doc__, "Case", "areas", *parts, "at 1 ms", "at 10 ms", "at 50 ms")
+    for size in ("10k", "25k", "70k"):
+        work, interior, result = _critical_path(f"case_ACTIVSg{size}.m", "case")
+        sent = max(result.findings.bytes_sent.values())
+        totals = [ms(work + sent / 125e6 + result.rounds * wait) for wait in (1e-3, 1e-2, 5e-2)]
+        cells = ms(interior), ms(work - interior), result.rounds, f"{sent / 1e6:.1f} MB"
+        row(f"ACTIVSg{size}", len(result.context.layout.names), *cells, *totals)
+
+
+def diagnosis(name="case9241pegase"):
+    """Diagnosis on case9241pegase, in multiples of the estimate."""
+    header(diagnosis.__doc__, "Method", "estimate", "variances and residuals", "20 gross errors")
+    table = simulate(loaded := case(name)).table
+    rows = np.random.default_rng(0).choice(len(table), 20, replace=False)
+    spoilt = table.value + 40 * table.std_dev * table.index.isin(rows)
+    for method in ("central", "sweep", "ci"):
+        solve = gridest.Estimator(loaded, table, method=method).solve
+        assert solve(spoilt).removed_meters == sorted(rows)
+        plain, judged, cleaned = race(
+            lambda solve=solve: solve(variances=False),
+            lambda solve=solve: [outcome.judged() for outcome in solve().findings.outcomes],
+            lambda solve=solve: solve(spoilt),
+        )
+        row(method, ms(plain), f"+{judged / plain - 1:.1f}x", f"{cleaned / plain:.1f}x")
+
+
+if __name__ == "__main__":
+    _on_two_ranks()

@@ -1,0 +1,42 @@
+"""Every benchmark, as Markdown tables: `python benchmarks/run.py [SECTION ...]`."""
+
+import os
+import subprocess
+import sys
+
+os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import against_peers
+import distributed
+import scale
+from common import HERE
+
+
+def script(name):
+    """In a process of its own: these import PyTorch, or peers under the GPL."""
+    return lambda: subprocess.run([sys.executable, HERE / name], check=True)
+
+
+SECTIONS = {
+    "solve": against_peers.solve,
+    "stream": against_peers.stream,
+    "tables": against_peers.tables,
+    "command": against_peers.command,
+    "rounds": distributed.rounds,
+    "delay": distributed.delay,
+    "diagnosis": distributed.diagnosis,
+    "two-ranks": distributed.two_ranks,
+    "projection": distributed.projection,
+    "large": scale.large,
+    "stages": scale.stages,
+    "growth": scale.growth,
+    "convergence": scale.convergence,
+    "core": script("core.py"),
+    "learn": script("learn_speed.py"),
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(SECTIONS):
+        sys.exit(f"no section {', '.join(unknown)}: choose from {', '.join(SECTIONS)}")
+    for section in sys.argv[1:] or SECTIONS:
+        SECTIONS[section]()

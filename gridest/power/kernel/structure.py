@@ -1,0 +1,212 @@
+"""Compiled loops of the set-up: which nodes each site and each column of the factor touch.
+
+`equations` describes sites, and `blocks` the storage of a matrix.
+"""
+
+import numpy as np
+from numpy import ndarray as Array
+
+from gridest.power.kernel.jit import compiled
+
+
+@compiled("u4[,], b1[]")
+def gain_graph(ends: Array, injects: Array) -> tuple[Array, Array]:
+    """The gain matrix's lower triangle by columns: neighbours, and theirs across an injection."""
+    size = len(injects)
+    first = np.zeros(size + 2, np.int64)
+    for b in range(len(ends)):
+        first[ends[b, 0] + 2] += 1
+        first[ends[b, 1] + 2] += 1
+    most = size + len(ends)
+    for i in range(size):
+        most += first[i + 2] ** 2 // 2 * injects[i]
+        first[i + 2] += first[i + 1]
+    beside = np.empty(2 * len(ends), np.uint32)
+    for b in range(len(ends)):
+        for side in (0, 1):
+            beside[first[ends[b, side] + 1]] = ends[b, 1 - side]
+            first[ends[b, side] + 1] += 1
+    start, row, seen = np.zeros(size + 1, np.int32), np.empty(most, np.int32), np.full(size, -1)
+    for j in range(size):
+        row[start[j]], n = j, start[j] + 1
+        for p in range(first[j], first[j + 1]):
+            k = beside[p]
+            for q in range(first[k] - 1, first[k + 1] if injects[k] else first[k]):
+                i = beside[q] if q >= first[k] else k
+                if i > j and seen[i] != j:
+                    row[n], seen[i] = i, j
+                    n += 1
+        start[j + 1] = n
+    return start, row[: start[size]]
+
+
+@compiled("i8[], i8[], i8[], c16[]")
+def pair_up(order: Array, key: Array, half: Array, shunt: Array) -> tuple[Array, Array]:
+    """Each reading's channel, and one reading of each site. `order` sorts by `key`.
+
+    Readings share a site if key and shunt agree. Duplicates open further sites.
+    """
+    channel, leader = np.empty(len(key), np.int64), np.empty(len(key), np.int64)
+    halves = np.empty(len(key), np.int64)  # a bit for each half that is taken
+    sites = unfilled = 0
+    for r in order:
+        if sites and key[leader[sites - 1]] != key[r]:
+            unfilled = sites
+        s = max(unfilled, sites - 8)  # a short search: there may be thousands of duplicates
+        while s < sites and (halves[s] >> half[r] & 1 or shunt[leader[s]] != shunt[r]):
+            s += 1
+        if s == sites:
+            leader[s], halves[s] = r, 0
+            sites += 1
+        halves[s] |= 1 << half[r]
+        channel[r] = 2 * s + half[r]
+    return channel, leader[:sites]
+
+
+@compiled("u4[], u4[], u4[], u4[]")
+def list_entries(
+    at: Array, first_end: Array, last_end: Array, far_node: Array
+) -> tuple[Array, Array, Array]:
+    """Each site's `start`, `node` and `own`, from the range of branch ends that it sums."""
+    start = np.zeros(len(at) + 1, np.uint32)
+    own = np.empty(len(at), np.uint32)
+    total = np.uint64(len(at))
+    for s in range(len(at)):
+        total += last_end[s] - first_end[s]
+    node = np.empty(np.int64(total), np.uint32)
+    n = 0
+    for s in range(len(at)):
+        node[n], own[s] = at[s], n
+        n += 1
+        for t in range(first_end[s], last_end[s]):
+            q = n
+            while q > start[s] and node[q - 1] > far_node[t]:
+                q -= 1
+            if q > start[s] and node[q - 1] == far_node[t]:
+                continue  # a parallel branch
+            for p in range(n, q, -1):
+                node[p] = node[p - 1]
+            node[q] = far_node[t]
+            own[s] += far_node[t] < at[s]
+            n += 1
+        start[s + 1] = n
+    return start, node[:n].copy(), own
+
+
+@compiled("u4[], u4[], u4[], u4[], u4[], u4[], c16[,], c16[], c16[]")
+def sum_branch_ends(
+    start: Array,
+    node: Array,
+    own: Array,
+    first_end: Array,
+    last_end: Array,
+    far_node: Array,
+    end: Array,
+    y: Array,
+    offset: Array,
+) -> None:
+    """Add each branch end's (near, far, constant) terms to its sites' `y` and `offset`."""
+    for s in range(len(own)):
+        for t in range(first_end[s], last_end[s]):
+            e = np.int64(start[s])
+            while node[e] != far_node[t]:
+                e += 1
+            y[own[s]] += end[t, 0]
+            y[e] += end[t, 1]
+            offset[s] += end[t, 2]
+
+
+@compiled("i8, u4[], u4[]")
+def fill_pattern(size: int, clique_start: Array, member: Array) -> tuple[Array, Array]:
+    """The factor's pattern for a sum of dense cliques, each with its members ascending."""
+    # A clique need only be given to its first column: elimination hands the rest on.
+    first_clique = np.full(size, -1, np.int64)
+    next_clique = np.empty(len(clique_start), np.int64)
+    for c in range(len(clique_start) - 1):
+        if clique_start[c + 1] > clique_start[c] + 1:
+            j = member[clique_start[c]]
+            next_clique[c], first_clique[j] = first_clique[j], c
+    first_child = np.full(size, -1, np.int64)
+    next_child = np.empty(size, np.int64)
+    seen = np.full(size, -1, np.int64)
+    start = np.zeros(size + 1, np.uint32)
+    row = np.empty(16 * size, np.uint32)
+    end = 0
+    for j in range(size):
+        if end + size > len(row):
+            longer = np.empty(2 * len(row), np.uint32)
+            for p in range(end):
+                longer[p] = row[p]
+            row = longer
+        row[end], seen[j] = j, j
+        end += 1
+        k = first_child[j]
+        while k >= 0:
+            for p in range(start[k] + 1, start[k + 1]):
+                if seen[row[p]] != j:
+                    row[end], seen[row[p]] = row[p], j
+                    end += 1
+            k = next_child[k]
+        c = first_clique[j]
+        while c >= 0:
+            for p in range(clique_start[c], clique_start[c + 1]):
+                if seen[member[p]] != j:
+                    row[end], seen[member[p]] = member[p], j
+                    end += 1
+            c = next_clique[c]
+        for p in range(start[j] + 2, end):  # insertion sort: the runs are sorted already
+            i, q = row[p], p
+            while row[q - 1] > i:
+                row[q] = row[q - 1]
+                q -= 1
+            row[q] = i
+        start[j + 1] = end
+        if end > start[j] + 1:
+            parent = row[start[j] + 1]
+            next_child[j], first_child[parent] = first_child[parent], j
+    return start, row[:end].copy()
+
+
+@compiled("u4[], u4[], u4[], u4[]")
+def locate_pairs(start: Array, row: Array, clique_start: Array, member: Array) -> Array:
+    """Where each clique's lower triangle lies, by columns. ~p is the transpose of block p."""
+    total = np.int64(0)
+    for c in range(len(clique_start) - 1):
+        size = np.int64(clique_start[c + 1]) - np.int64(clique_start[c])
+        total += size * (size + 1) // 2
+    place = np.empty(total, np.int32)
+    n = 0
+    for c in range(len(clique_start) - 1):
+        for b in range(clique_start[c], clique_start[c + 1]):
+            place[n] = start[member[b]]
+            n += 1
+            for a in range(b + 1, clique_start[c + 1]):
+                i, j = max(member[a], member[b]), min(member[a], member[b])
+                low, high = np.int64(start[j]), np.int64(start[j + 1]) - 1
+                while low < high:
+                    middle = (low + high) >> 1
+                    if row[middle] < i:
+                        low = middle + 1
+                    else:
+                        high = middle
+                place[n] = low if member[a] > member[b] else ~low
+                n += 1
+    return place
+
+
+@compiled("u4[], u4[], i8")
+def list_by_rows(start: Array, row: Array, count: int) -> tuple[Array, Array]:
+    """For each row, the (column, position) of its blocks in eliminated columns."""
+    row_start = np.zeros(len(start) + 1, np.uint32)
+    for k in range(count):
+        for p in range(start[k] + 1, start[k + 1]):
+            row_start[row[p] + 2] += 1
+    for i in range(len(start)):
+        row_start[i + 1] += row_start[i]
+    left = np.empty((np.int64(row_start[len(start)]), 2), np.uint32)
+    for k in range(count):
+        for p in range(start[k] + 1, start[k + 1]):
+            n = row_start[row[p] + 1]
+            left[n, 0], left[n, 1] = k, p
+            row_start[row[p] + 1] += 1
+    return row_start, left
