@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Without bytecode on disk, every rank of every test would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint bench kernels
+.PHONY: run test test-hosts lint bench kernels
 .NOTPARALLEL:
 
 run: $(VENV)/.has-gridest
@@ -14,6 +14,9 @@ run: $(VENV)/.has-gridest
 
 test: $(VENV)/.has-test kernels
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(TESTS)
+
+test-hosts: $(VENV)/.has-test kernels
+	$(BIN)/python -m pytest -s mpi/test_hosts.py
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -1,10 +1,12 @@
 """The MPI transport: the only module that imports mpi4py."""
 
+import atexit
 import os
 import re
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,22 +25,48 @@ _LEAVING_SECONDS = 3.0
 
 
 def _load_mpi() -> Any:
-    if "OMPI_COMM_WORLD_SIZE" in os.environ:
-        os.environ.setdefault("MPI4PY_LIBMPI", "libmpi.so.40")
+    """Start MPI, unless library and launcher differ: that would crash, hang or run N lone jobs."""
+    size, is_open_mpi = launched()[1], "OMPI_COMM_WORLD_SIZE" in os.environ
+    if is_open_mpi:  # or mpi4py would take the MPICH that is installed beside it
+        os.environ.setdefault("MPI4PY_LIBMPI", "libmpi.so.40:libmpi.40.dylib")
     try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise InputError(
-            "no MPI library was found for this launcher: use the mpirun that is installed beside "
-            "gridest, or set MPI4PY_LIBMPI to your launcher's library"
-        ) from error
-    if MPI.COMM_WORLD.size != launched()[1]:
-        raise InputError(
-            f"the launcher started {launched()[1]} ranks but the MPI library sees "
-            f"{MPI.COMM_WORLD.size}, so they do not belong together: use the mpirun that is "
-            "installed beside gridest, or set MPI4PY_LIBMPI to your launcher's library"
-        )
+        import mpi4py
+
+        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+        with warnings.catch_warnings(action="ignore"):  # each rank's own report of a mismatch
+            from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        _refuse("no MPI library was found for this launcher")
+    vendor, (major, *_) = MPI.get_vendor()
+    if is_open_mpi:  # its launcher states a version from 5 on
+        fits = vendor == "Open MPI" and (major >= 5 or "OMPI_VERSION" not in os.environ)
+    else:
+        fits = vendor != "Open MPI" or "SLURM_STEP_ID" in os.environ
+    if fits and not MPI.Is_initialized():
+        MPI.Init_thread()
+    if not MPI.Is_initialized() or MPI.COMM_WORLD.size != size:
+        _refuse(f"this launcher and the library {vendor} {major} do not belong together")
     return MPI
+
+
+def _refuse(problem: str) -> NoReturn:
+    """End a job that has no MPI to abort it, with one message."""
+    message = (
+        f"{problem}: use the mpirun that is installed beside gridest, or set MPI4PY_LIBMPI to "
+        "your launcher's library"
+    )
+    atexit.register(_stop_launcher)
+    if rank := launched()[0]:  # still alive after this, it has a fault that lower ranks do not
+        time.sleep(_LEAVING_SECONDS + min(rank / 2, 5))
+        print(f"gridest: rank {rank}: {message}", file=sys.stderr)
+    raise InputError(message)
+
+
+def _stop_launcher() -> None:
+    """MPICH's launcher would leave the other ranks waiting. This is PMI's request to abort."""
+    time.sleep(0.1)  # the launcher drops output that it has not yet read
+    with suppress(KeyError, OSError):
+        os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=2\n")
 
 
 class MpiTransport(Transport):
