@@ -46,7 +46,8 @@ class Study:
     def plot(self, axes, title, label, x, accuracy, xlabel="round", **look):
         """Draw one curve, and print where it ends."""
         with styled():
-            axes.plot(x, accuracy, label=label, **look)
+            dashes = ("-", "--")[len(axes.lines) % 2]  # two curves may coincide
+            axes.plot(x, accuracy, linestyle=dashes, label=label, **look)
             axes.set(title=title, xlabel=xlabel, ylabel="test accuracy")
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             axes.legend(fontsize=8)

@@ -29,7 +29,7 @@ def summary_text(result: LearningResult) -> str:
     if result.resumed_from is not None:
         lines.append(f"resumed after round {result.resumed_from}")
     if facts["corrupted_samples"]:
-        holders = counted(np.count_nonzero(result.corrupted), "node")
+        holders = counted(int(np.count_nonzero(result.corrupted)), "node")
         lines.append(f"{counted(facts['corrupted_samples'], 'corrupted sample')} on {holders}")
     if result.off_round is not None:
         lines.append(
@@ -73,7 +73,8 @@ def write_results(result: LearningResult, out: str | Path, models: bool = False)
     if models:
         states = [result.module(node).state_dict() for node in range(len(result.graph))]
         content = io.BytesIO()
-        np.savez(content, **{key: np.stack([state[key] for state in states]) for key in states[0]})
+        arrays = {key: np.stack([state[key] for state in states]) for key in states[0]}
+        np.savez(content, allow_pickle=False, **arrays)
         files["models.npz"] = content.getvalue()
     write_together({Path(out) / name: content for name, content in files.items()})
 

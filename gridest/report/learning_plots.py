@@ -35,11 +35,13 @@ def classes_figure(result: LearningResult) -> Figure:
     figure = Figure((WIDTH, 4.8))
     shown = np.flatnonzero(result.tested + result.holdings.sum(axis=0))
     panels = (
-        ("Training samples", result.holdings, {"cmap": "Blues", "vmin": 0}),
-        ("Final accuracy, %", 100 * result.class_accuracy[-1], {"vmin": 0, "vmax": 100}),
+        ("Training samples", result.holdings, "Blues", None),
+        ("Final accuracy, %", 100 * result.class_accuracy[-1], "viridis", 100),
     )
-    for axes, (title, values, look) in zip(figure.subplots(1, 2), panels, strict=True):
-        figure.colorbar(axes.imshow(values[:, shown], aspect="auto", interpolation="none", **look))
+    for axes, (title, values, colours, most) in zip(figure.subplots(1, 2), panels, strict=True):
+        image = axes.imshow(values[:, shown], colours, aspect="auto", vmin=0, vmax=most)
+        image.set_interpolation("nearest")
+        figure.colorbar(image)
         axes.set(title=title, xlabel="class", ylabel="node")
         axes.grid(False)
         for axis, names in (
@@ -58,19 +60,20 @@ def graph_figure(result: LearningResult) -> Figure:
     axes = figure.subplots()
     axes.set_axis_off()
     places = nx.spring_layout(graph, seed=0) if len(graph) < 500 else nx.circular_layout(graph)
-    points = np.array([places[node] for node in range(len(graph))])
+    x, y = np.array([places[node] for node in range(len(graph))]).T
     links = list(graph.edges)
     links = links[:: 1 + len(links) // _MOST_LINKS]
     nx.draw_networkx_edges(graph, places, links, ax=axes, edge_color=FAINT, width=0.6)
     samples = result.holdings.sum(axis=1)
     area = 12 + min(300, 4000 / len(graph)) * samples / samples.mean()
-    marks = axes.scatter(*points[on].T, area[on], 100 * result.accuracy[-1][on], zorder=2)
+    marks = axes.scatter(x[on], y[on], s=area[on], c=100 * result.accuracy[-1][on], zorder=2)
     figure.colorbar(marks, label="final accuracy, %")
     if not on.all():
-        axes.scatter(*points[~on].T, 90, TROUBLE, marker="x", zorder=2, label="switched off")
+        axes.scatter(x[~on], y[~on], s=90, c=TROUBLE, marker="x", zorder=2, label="switched off")
         axes.legend()
     if len(graph) <= _MOST_LABELS:
-        for label, point, size in zip(result.labels, points, np.sqrt(area) / 2.5 + 2, strict=True):
+        for node, label in enumerate(result.labels):
+            point, size = (x[node], y[node]), np.sqrt(area[node]) / 2.5 + 2
             axes.annotate(plain(label), point, (size, size), textcoords="offset points", color=INK)
     axes.set_title(f"Graph {plain(result.graph_name, 30)}: larger nodes hold more samples")
     return figure

@@ -47,7 +47,7 @@ class Batch:
     A row holds the trainable parameters, then any running statistics.
     """
 
-    orders = ((0, 2, 3, 1),)  # how tensors are stored: kernels with their channels last
+    order: tuple[int, ...] = (0, 2, 3, 1)  # of axes in memory: kernels keep their channels last
     together = False
 
     def __init__(self, module: nn.Module, statistics: Tensors, activations: int) -> None:
@@ -57,7 +57,7 @@ class Batch:
         self.slots: dict[str, Slot] = {}
         for name, tensor in {**trained, **statistics}.items():
             span = slice(self.dim, self.dim + tensor.numel())
-            order = next((o for o in self.orders if len(o) == tensor.ndim), range(tensor.ndim))
+            order = self.order if tensor.ndim == len(self.order) else range(tensor.ndim)
             self.slots[name] = Slot(span, tuple(tensor.shape), tuple(order))
             self.dim = span.stop
         self._worker = copy.deepcopy(module)  # wears each node's weights in turn
@@ -116,7 +116,7 @@ class Batch:
 class MappedBatch(Batch):
     """Runs a group with `vmap`."""
 
-    orders = ((1, 0),)  # as the gradients of matrices arrive
+    order = (1, 0)  # as the gradients of matrices arrive
     together = True
 
     def train(self, rows: np.ndarray, batches: Iterator[tuple[Tensor, Tensor]], step: Step) -> None:

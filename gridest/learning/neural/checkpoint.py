@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from gridest.core import Network
 from gridest.core.errors import InputError
@@ -59,7 +60,7 @@ class Checkpoint:
         if not self.path.exists():
             return {}
         try:
-            with np.lib.npyio.NpzFile(self.path, allow_pickle=False) as archive:
+            with self.path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
                 version = archive["format"].item()
                 arrays = dict(archive) if version == FORMAT else {}
             identity = json.loads(arrays["identity"].item()) if arrays else {}

@@ -83,7 +83,7 @@ class LearningResult:
     def summary(self) -> dict[str, Any]:
         """The main figures, as plain values for JSON."""
         final = self.accuracy[-1][self.on[-1]]
-        gone = self.leaving if self.off_round is not None else []
+        gone = self.leaving.tolist() if self.off_round is not None else []
         return {
             "format": 1,
             "accuracy_mean": self.accuracy_mean,

@@ -96,7 +96,8 @@ class Settings:
 
     def _within(self, name: str, low: float, high: float, kind: type = Real) -> None:
         value = getattr(self, name)
-        if not self._unset(name) and not (isinstance(value, kind) and low <= value <= high):
+        is_number = isinstance(value, kind)
+        if not self._unset(name) and not (is_number and low <= value <= high):
             what = "a whole number" if kind is Integral else "a number"
             raise InputError(
                 f"--{name.replace('_', '-')} must be {what} from {low} to {high}, not {value!r}"
