@@ -59,7 +59,7 @@ def _solve(name, plan):
     row(label, ms(a), ms(b), f"{b / a:.1f}x", ms(c), ms(d), f"{d / c:.1f}x", f"{difference:.0e}")
 
 
-def stream(name="case2869pegase", count=48):
+def stream(name="case2869pegase", count=192):
     """Scans a second on case2869pegase with moving loads, against power-grid-model's batch."""
     loaded = case(name)
     table = simulate(loaded).table

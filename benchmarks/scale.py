@@ -1,7 +1,7 @@
 """Large grids, growth stage by stage, and convergence on every public case."""
 
 import json
-import resource
+import re
 import sys
 import tempfile
 import time
@@ -40,7 +40,8 @@ def _one_large(name):
     gap = max(result.gaps.worst())
     assert result.trusted and gap < 1e-8
     cells = [len(result.context.layout.names), result.method, result.iterations, result.rounds]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Not `getrusage`, whose peak a process inherits from its parent.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
     print(json.dumps([*cells, f"{gap:.0e}", ms(time.perf_counter() - start), f"{peak:.2f} GB"]))
 
 

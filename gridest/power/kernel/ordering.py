@@ -15,7 +15,7 @@ def elimination_order(grid: Grid, meters: Meters, last: Array) -> Array:
     size, readings, ends = len(grid.nodes), meters.readings, grid.branches.node
     injects = np.zeros(size, bool)
     injects[readings.node[readings.branch == ALL_BRANCHES]] = True
-    start, row = gain_graph(ends[ends[:, 0] >= 0].astype(np.uint32), injects)
+    start, row = gain_graph(ends[ends[:, 0] >= 0].astype(np.uint32), injects, last)
     values = np.ones(len(row))
     values[start[:-1]] = 1e9
     # SciPy offers SuperLU's ordering only with a factorization, so ask for one that keeps nothing.

@@ -9,15 +9,19 @@ from numpy import ndarray as Array
 from gridest.power.kernel.jit import compiled
 
 
-@compiled("u4[,], b1[]")
-def gain_graph(ends: Array, injects: Array) -> tuple[Array, Array]:
-    """The gain matrix's lower triangle by columns: neighbours, and theirs across an injection."""
+@compiled("u4[,], b1[], b1[]")
+def gain_graph(ends: Array, injects: Array, border: Array) -> tuple[Array, Array]:
+    """The gain matrix's lower triangle by columns: neighbours, and theirs across an injection.
+
+    The border is one clique, as it will be. That also makes minimum degree leave it until late.
+    """
     size = len(injects)
     first = np.zeros(size + 2, np.int64)
     for b in range(len(ends)):
         first[ends[b, 0] + 2] += 1
         first[ends[b, 1] + 2] += 1
-    most = size + len(ends)
+    shared = np.flatnonzero(border)
+    most = size + len(ends) + len(shared) ** 2 // 2
     for i in range(size):
         most += first[i + 2] ** 2 // 2 * injects[i]
         first[i + 2] += first[i + 1]
@@ -36,6 +40,10 @@ def gain_graph(ends: Array, injects: Array) -> tuple[Array, Array]:
                 if i > j and seen[i] != j:
                     row[n], seen[i] = i, j
                     n += 1
+        for i in shared if border[j] else shared[:0]:
+            if i > j and seen[i] != j:
+                row[n] = i
+                n += 1
         start[j + 1] = n
     return start, row[: start[size]]
 
