@@ -1,0 +1,44 @@
+"""The scripts at the top of examples/ run, and show what they say."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def is_picture(path):
+    return Path(path).read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_example_has_a_test():
+    assert all(f"test_{path.stem}" in globals() for path in EXAMPLES.glob("*.py"))
+
+
+def test_case118(run):
+    estimate = run("case118")["estimate"]
+    assert estimate.trusted and estimate.gaps.worst().angle_rad < 1e-8
+    assert is_picture("results/case118/gaps.png")
+
+
+def test_own_grid(run):
+    found = run("own_grid")
+    estimate, truth = found["estimate"], found["net"].res_bus
+    assert estimate.trusted and list(found["bad"].name) == ["line 5 P"]
+    assert (abs(estimate.bus.vm_pu - truth.vm_pu) < 3 * estimate.bus.vm_std_pu).all()
+
+
+def test_day_of_load(run):
+    found = run("day_of_load")
+    assert np.ptp(found["true_angles"], axis=0).max() > 1  # degrees: the state does move
+    sweep, constant, decaying = (error.mean() for error in found["errors"].values())
+    assert constant < sweep < decaying and sweep < 0.2
+    assert is_picture("results/day_of_load.png")
