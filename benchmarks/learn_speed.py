@@ -3,7 +3,8 @@
     python benchmarks/learn_speed.py [--threads N]
 
 Both sides start from the same weights and see the same batches, and must end with the same
-weights. The loop does not clip gradients; ours works out its clipping, at a limit never reached.
+weights. Ours works out gradient clipping, at a limit never reached. The loop is timed both
+without that work and with it.
 """
 
 import argparse
@@ -27,11 +28,11 @@ CASES = [
     ("digits", "mlp", 20),
     ("fashion-mnist", "mlp:32", 10),
     ("fashion-mnist", "mlp", 10),
-    ("fashion-mnist", "mlp:512,256,128", 4),
+    ("fashion-mnist", "mlp:512,256,128", 8),
     ("digits", "cnn", 6),
     ("fashion-mnist", "cnn", 4),
     ("digits", "tanh:64", 10),
-    ("fashion-mnist", "tanh:512,256,128", 4),
+    ("fashion-mnist", "tanh:512,256,128", 8),
 ]
 
 
@@ -41,7 +42,7 @@ def with_tanh(data, widths):
     return nn.Sequential(*(nn.Tanh() if isinstance(m, nn.ReLU) else m for m in layers))
 
 
-def plain_loop(session, start):
+def plain_loop(session, start, clips):
     """Yield the nodes' modules after each round, as one would write it by hand."""
     scenario, task = session.scenario, session.task.local(np.arange(NODES))
     x, y = torch.from_numpy(scenario.data.x), torch.from_numpy(scenario.data.y)
@@ -54,6 +55,8 @@ def plain_loop(session, start):
             for samples in steps:
                 optimizer.zero_grad()
                 torch.nn.functional.cross_entropy(module(x[samples]), y[samples]).backward()
+                if clips:
+                    nn.utils.clip_grad_norm_(module.parameters(), SETTINGS.clip)
                 optimizer.step()
         with torch.no_grad():
             trained = [[p.clone() for p in module.parameters()] for module in modules]
@@ -74,12 +77,13 @@ def race(data, model, repeats, clock):
     start = session.first_models()
     sides = [
         iterate(session.task, session.algorithm, session.network, start),
-        plain_loop(session, start),
+        plain_loop(session, start, clips=False),
+        plain_loop(session, start, clips=True),
     ]
-    state, modules = map(next, sides)
+    state, modules, _ = map(next, sides)
     theirs = np.stack([session.batch.row(module) for module in modules])
     np.testing.assert_allclose(state["models"], theirs, atol=2e-3)
-    best = [np.inf, np.inf]
+    best = [np.inf] * len(sides)
     for _ in range(repeats):
         for side, rounds in enumerate(sides):
             began = clock()
@@ -108,14 +112,13 @@ def main():
     torch.set_num_threads(threads)
     clock = time.process_time if threads == 1 else time.perf_counter
     data = {name: load(name) for name in ("digits", "fashion-mnist")}
-    print(
-        "| Data | Model | Parameters | Round, ms | Plain loop, ms | Ratio |\n|---|---|---|---|---|---|"
-    )
+    print("| Data | Model | Parameters | Round, ms | Plain loop, ms | Ratio | If it clips too |")
+    print("|---|---|---|---|---|---|---|")
     for name, model, repeats in CASES:
-        size, ours, loop = race(data[name], model, repeats, clock)
+        size, ours, loop, clipping = race(data[name], model, repeats, clock)
         print(
             f"| {name} | `{model}` | {size:,} | {1e3 * ours:.1f} | {1e3 * loop:.1f} "
-            f"| {loop / ours:.2f} |"
+            f"| {loop / ours:.2f} | {clipping / ours:.2f} |"
         )
     for graph in ("ring", "complete"):
         links, copies = peak_memory(data["digits"], graph)

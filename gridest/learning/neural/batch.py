@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 
 from gridest.core.errors import InputError
 
-GROUP_NUMBERS = 1 << 20  # weights and activations of one group: few enough to stay in cache
+GROUP_NUMBERS = 1 << 21  # weights and activations of one group: few enough to stay in cache
 SMALL_IMAGES = 5000  # activations a sample, above which grouped convolutions are the slower kind
 Tensors = dict[str, Tensor]
 
@@ -194,7 +194,7 @@ def suits_vmap(module: nn.Module, sample: Tensor, activations: int) -> bool:
     convolves = any(p.ndim > 2 for p in trained.values())
     if convolves and activations > SMALL_IMAGES:
         return False
-    if 4 * sum(p.numel() for p in trained.values()) > GROUP_NUMBERS:
+    if 8 * sum(p.numel() for p in trained.values()) > GROUP_NUMBERS:  # too few in a group
         return False
     pair = {name: torch.stack([p, p]) for name, p in trained.items()}
     call = vmap(lambda tensors, x: functional_call(module, tensors, x))

@@ -48,7 +48,7 @@ class PerceptronBatch(Batch):
             target.scatter_(1, y[:, None], 1 - step.doubt)
             deltas = [scores.softmax(1).sub_(target).div_(y.shape[1])]
             for (weight, _), active in zip(layers[:0:-1], inputs[:0:-1], strict=True):
-                deltas.insert(0, torch.bmm(weight.mT, deltas[0]).mul_(active.sign()))
+                deltas.insert(0, torch.bmm(deltas[0].mT, weight).mT.mul_(active.sign()))
             squares = torch.zeros(1)
             if step.clip:
                 squares = sum(map(_squared_gradient, deltas, inputs), squares)

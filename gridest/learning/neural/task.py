@@ -74,12 +74,15 @@ class Classification(Linearized):
         batches = torch.from_numpy(self.batches(len(models), draws.step))
         seeds = draws.uniform() * 2**53
         moves = np.empty_like(models)
-        for group in self._batch.groups(len(models), self._samples):
+        groups = list(self._batch.groups(len(models), self._samples))
+        # Products are faster on rows that start at a cache line, as PyTorch's own arrays do.
+        scratch = torch.empty(groups[0].stop, self.dim + -self.dim % 16).numpy()[:, : self.dim]
+        for group in groups:
             torch.default_generator.manual_seed(int(seeds[group.start]))  # for dropout
-            rows = moves[group]
+            rows = scratch[: group.stop - group.start]
             rows[:] = models[group]
             self._batch.train(rows, map(self._fetch, batches[group].unbind(1)), step)
-            np.subtract(models[group], rows, out=rows)
+            np.subtract(models[group], rows, out=moves[group])
         moves[[row for row in range(len(models)) if row not in self._samplers]] = 0
         return moves
 
