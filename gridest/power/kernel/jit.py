@@ -62,13 +62,17 @@ def _explain_the_pause() -> None:
 
 def _cache_folder(function: Kernel) -> Path:
     """numba tries NUMBA_CACHE_DIR, the package's folder and the home folder."""
+
+    def ask_numba() -> Path:
+        return Path(str(numba.njit(cache=True)(function).stats.cache_path))
+
     with suppress(RuntimeError):  # none is writable
-        return Path(numba.njit(cache=True)(function).stats.cache_path)
+        return ask_numba()
     with suppress(OSError, RuntimeError):
         folder = Path(tempfile.gettempdir(), f"gridest-kernels-{os.getuid()}")
         folder.mkdir(0o700, exist_ok=True)
         found = folder.lstat()
         if found.st_uid == os.getuid() and not found.st_mode & 0o077:  # what is in it gets run
             numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
-            return Path(numba.njit(cache=True)(function).stats.cache_path)
+            return ask_numba()
     raise InputError("there is nowhere to keep compiled code: set NUMBA_CACHE_DIR to a folder")
