@@ -115,6 +115,15 @@ class Relay:
         """The sum over all agents."""
         return self.combine(items, lambda parts: np.sum(parts, axis=0))
 
+    def largest(self, items: list[np.ndarray]) -> np.ndarray:
+        """The maximum over all agents."""
+        return self.combine(items, lambda parts: np.max(parts, axis=0))
+
+    def tell(self, texts: list[str]) -> str:
+        """The longest of the agents' texts."""
+        codes = [np.array(list(text.encode()), float) for text in texts]
+        return bytes(self.combine(codes, lambda parts: max(parts, key=len)).astype("u1")).decode()
+
     def share(self, items: list[np.ndarray]) -> list[np.ndarray]:
         """Every agent's flat array, in the order of agents."""
         tagged = [

@@ -7,6 +7,7 @@ import numpy as np
 from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
 from gridest.power.kernel.sites import Sites
 from gridest.power.kernel.system import System
+from gridest.power.meters import ALL_BRANCHES, NO_BRANCH
 from gridest.power.parts import Part
 
 Switches = Mapping[tuple[str, int], bool]  # (kind, index) of a branch: whether it is in service
@@ -38,8 +39,9 @@ class Area:
         if model == "dc":
             self.modelled &= self.kind == np.where(self.second, VOLTAGE, POWER)
         self._magnitudes = np.flatnonzero((self.kind == CURRENT) & ~self.second)
-        self.branch = np.full(count, -1)
+        self.branch = np.full(count, NO_BRANCH)
         self.branch[sites.channel] = readings.branch
+        self.is_injection = (self.kind == POWER) & (self.branch == ALL_BRANCHES)
 
         self.in_service = part.grid.branches.in_service
         self.system = System(sites, sites.model(model, self.in_service))
@@ -53,7 +55,10 @@ class Area:
         self.undetermined = np.zeros((len(self.node_ids), 2), bool)  # a meter here would help
         self.flat_state = 1j * np.where(np.isnan(self.slack_angle), 0, self.slack_angle)
         self.references: dict[int, int] = {}  # as in `Census`
-        self.exact_weight = 0.0
+        self.stiff_weight, self.stiff = 1.0, self.none_removed
+        self._shift: np.ndarray | None = None  # of the stiff channels' targets
+        self.outliers = self.none_removed  # bad, but left in for Huber's estimator
+        self.upset = ""  # why the method `online` passed over this scan
         self.changed = True  # observability needs another look
 
     def load(self, values: np.ndarray, switches: Switches) -> None:
@@ -70,6 +75,7 @@ class Area:
         for (kind, index), closed in switches.items():
             in_service[(branches.index == index) & (branches.kind == kind)] = closed
         self.switch(in_service)
+        self.outliers, self.upset = self.none_removed, ""
         if self.removed is not self.none_removed:
             self.remove(self.none_removed)
 
@@ -82,37 +88,51 @@ class Area:
     @property
     def present(self) -> np.ndarray:
         """Channels that have a value, and an equation in this model and state of the branches."""
-        on_live_branch = np.append(self.in_service, True)[np.maximum(self.branch, -1)]
-        return self.modelled & ~self.missing & on_live_branch
+        return self.modelled & ~self.missing & ~self.on_dead_branch
+
+    @property
+    def on_dead_branch(self) -> np.ndarray:
+        return ~np.append(self.in_service, True)[np.maximum(self.branch, -1)]
 
     @property
     def used(self) -> np.ndarray:
         return self.reachable & ~self.removed
 
     def remove(self, removed: np.ndarray) -> None:
-        """Weigh every reachable channel but these."""
+        """Weigh every reachable channel but these.
+
+        A zero injection, exact or with a tiny deviation, would ruin the gain matrix. It gets only
+        `stiff_weight`, and a multiplier shifts its target until it pulls as its own weight would.
+        """
         self.removed, self.start = removed, None
         weight = np.divide(1, self.variance, out=np.zeros(len(removed)), where=self.variance > 0)
-        weight[self.exact] = self.exact_weight
-        self.system.weight = np.where(self.used, weight, 0).reshape(-1, 2)
+        weight[self.exact] = np.inf
+        weight[~self.used] = 0
+        self.stiff = (weight > self.stiff_weight) & self.is_injection
+        self._stiff_sites = np.unique(np.flatnonzero(self.stiff) // 2)
+        shortfall = 1 - self.stiff_weight / np.maximum(weight, self.stiff_weight)
+        self._shortfall = (shortfall * self.stiff).reshape(-1, 2)[self._stiff_sites]
+        weight[self.stiff] = self.stiff_weight
+        self.system.weight = weight.reshape(-1, 2)
 
     def aim(self, cold: bool) -> None:
         """Hand the scan to the system. A warm start keeps the state and the multipliers."""
-        system, exact = self.system, self.sites.exact
-        target = self.value.reshape(-1, 2)
+        system, target = self.system, self.value
         if cold:
-            system.state = self.flat_state
-        elif len(exact):
-            target = target.copy()
-            target[exact] = system.target[exact]
-        system.target, system.variances, system.moved = target, None, 0.0
+            system.state, self._shift = self.flat_state, None
+        elif self._shift is not None:
+            target = target + self._shift * self.stiff
+        system.target, system.variances, system.moved = target.reshape(-1, 2), None, 0.0
 
     def advance(self, size: float) -> None:
-        """Take the system's step, and move the multipliers that make zero injections exact."""
-        system, exact = self.system, self.sites.exact
-        if len(exact):
-            system.target = system.target.copy()
-            system.target[exact] = system.residual[exact] - system.predict(exact)
+        """Take the system's step, and move the multipliers."""
+        system, sites = self.system, self._stiff_sites
+        if len(sites):
+            shift = np.zeros_like(system.target)
+            shift[sites] = self._shortfall * (system.residual[sites] - system.predict(sites))
+            self._shift = shift.ravel()
+            target = np.where(self.stiff, self.value + self._shift, system.target.ravel())
+            system.target = target.reshape(-1, 2)
         system.advance(size)
 
     def starting_problem(self, typical_weight: float) -> System:
@@ -120,7 +140,7 @@ class Area:
         sites, value = self.sites, self.value.reshape(-1, 2)
         if self.start is None:
             weight = self.system.weight.copy()
-            weight[sites.exact] = np.minimum(weight[sites.exact], 100 * typical_weight)
+            weight.ravel()[self.stiff] = 100 * typical_weight
             # The model takes each shunt at 1 pu, which may be a fifth off.
             weight /= 1 + weight * abs(0.2 * sites.shunt[:, None]) ** 2
             # A measured angle is known only up to a whole turn, so it has little say here.

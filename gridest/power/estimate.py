@@ -90,7 +90,7 @@ class Estimate:
 
     @property
     def bad_readings(self) -> int:
-        return sum(verdict.bad for verdict in self._verdicts)
+        return len(self.removed_meters)
 
     @property
     def removed_meters(self) -> list[int]:
@@ -158,6 +158,8 @@ class Estimate:
                 group = f"area {_some([names[area] for area in verdict.areas])}, cut off: "
                 said = [group + text for text in said or ["angles are relative to the slack"]]
             found += said
+        if self.tracking or self.converged:
+            found += sorted(self.findings.complaints())[:3]
         if count := sum(verdict.unobservable for verdict in self._verdicts):
             bus = self.table("bus")
             blank = bus["bus"][bus["energized"] & ~bus["observable"]].tolist()
@@ -192,7 +194,7 @@ class Estimate:
     def suggested_meters(self) -> list[tuple[str, int]]:
         """A smallest set of (measurement_type, bus) that would make every bus observable."""
         bus = self.table("bus")
-        needy = bus["needs_meter"] != ""
+        needy = (bus["needs_meter"] != "") & (not self.findings.silent)
         pairs = zip(bus["needs_meter"][needy], bus["bus"][needy].tolist(), strict=True)
         return [(kind, number) for kinds, number in pairs for kind in kinds.split()]
 

@@ -59,6 +59,7 @@ class Estimator:
         study, notes = None, []
         if self.is_split:
             fixed = {"areas": areas, "links": links, "plan": plan, "noise": noise}
+            fixed["zero_injections"] = None if zero_injections == "auxiliary" else zero_injections
             for option in [name for name, value in fixed.items() if value is not None]:
                 raise InputError(f"{option} was fixed when {net} was split")
             if chosen.method == "central":

@@ -37,13 +37,12 @@ class Outcome:
         answers_for: np.ndarray,
         history: Sequence[Moment],
         doubts: Sequence[Doubt] = (),
-        limit: float = np.inf,
         spreads_later: bool = False,
     ) -> None:
-        """`limit` marks an outlier. An area that is alone `spreads_later`: variances can wait."""
+        """An area that is alone `spreads_later`: variances can wait."""
         self._area, self._was = _snapshot(area), _snapshot(area.system)
         self._answers_for, self._history, self._doubts = answers_for, history, doubts
-        self._limit, self._can_spread = limit, spreads_later
+        self._can_spread = spreads_later
         self._left_out = "depends on an unobservable bus"
         self.part: Part = area.part
 
@@ -54,12 +53,24 @@ class Outcome:
         outcome = cls(area, nothing, [Moment(0, 0, area.system.state)])
         outcome._area.observable, outcome._area.reachable = nothing, area.none_removed
         outcome._area.undetermined = np.zeros_like(area.undetermined)
+        outcome._area.upset = ""
         outcome._was.variances, outcome._left_out = None, "its area fell silent"
         return outcome
 
     def charge(self, now: Moment) -> None:
         """Add what was spent after the estimate was reached."""
         self._history = [*self._history, now._replace(state=self._was.state)]
+
+    def complaint(self) -> str:
+        """What is wrong that only this area can tell."""
+        area = self._area
+        if area.upset:
+            return f"area {self.part.name} passed over this scan, as {area.upset}"
+        odd = self._answers_for & area.observable & (abs(np.exp(self._was.state.real) - 1) > 0.5)
+        buses = self.part.grid.buses
+        for bus in buses.index[np.isin(buses.node, area.node_at[odd])] if odd.any() else ():
+            return f"implausible: the voltage at bus {bus} is not between 0.5 and 1.5 pu"
+        return ""
 
     def counts(self) -> dict[str, int]:
         """How many rows have each status, and how many of the ignored ones dropped out."""
@@ -73,10 +84,8 @@ class Outcome:
 
     def _status(self) -> np.ndarray:
         """Each row's place in _STATUS."""
-        area, bad = self._area, self._area.removed
-        if self._was.cap < np.inf:
-            costs = self._was.weight * self._system.residual**2
-            bad = bad | ((costs.ravel() > self._limit**2) & ~area.exact)
+        area = self._area
+        bad = area.removed | area.outliers
         merged = np.bincount(area.row_channel)[area.row_channel] > 1
         ignored = ~self._by_row(area.reachable, False)
         return np.select([ignored, self._by_row(bad, False), merged], [_IGNORED, _BAD, _MERGED])
@@ -144,16 +153,16 @@ class Outcome:
         counted = status != _IGNORED
         # The rows of one reading share its residual in proportion to their variances.
         with np.errstate(divide="ignore", invalid="ignore"):
-            error = by_row(residual / area.variance) * rows.scale * rows.std_dev**2
+            error = by_row(residual * np.where(area.stiff, area.stiff_weight, 1 / area.variance))
+            error = error * rows.scale * rows.std_dev**2
         error = np.where(counted, error, np.nan)
-        critical = by_row(share < CRITICAL, False) & counted
+        critical = by_row((share < CRITICAL) & ~area.stiff, False) & counted
 
         reason = np.full(len(rows), "", object)
         reason[status == _MERGED] = "part of its bus's injection"
         reason[critical] = "critical: an error in it cannot be detected"
         reason[~counted] = self._left_out
-        dead_branch = ~np.append(area.in_service, True)[area.branch.clip(min=-1)]
-        reason[by_row(dead_branch, False)] = "its branch is out of service"
+        reason[by_row(area.on_dead_branch, False)] = "its branch is out of service"
         reason[by_row(area.missing, False)] = "a meter that it adds up with dropped out"
         reason[~by_row(area.modelled, True)] = "no standard deviation"
         if area.model == "dc":

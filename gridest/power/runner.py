@@ -44,6 +44,11 @@ class Findings:
     as_simulated: bool = False  # the values are the case's own, and all traces are here
     missed: bool = False  # the others dealt with this scan while this rank was away
 
+    def complaints(self) -> list[str]:
+        """Every area's own."""
+        known = self.received.get("complaint") or self.pieces("complaint")
+        return [text for text in known if text]
+
     def pieces(self, table: str) -> list[Any]:
         """Each known area's share of one of TABLES."""
         own = [getattr(outcome, table)() for outcome in self.outcomes]
@@ -73,12 +78,20 @@ class Runner:
     def run(self, request: Request, time: str | None = None) -> Findings:
         """Estimate one scan with the areas that answer, which must all be at the same `time`."""
         if self.transport.size == 1:
-            return self._estimate(request)
+            return self._heed(self._estimate(request))
         if self._roster is None:  # also a barrier: no time-out runs while a rank starts up
             wanted = self.settings.timeout and "bus" in request.collect
             own = {a: blank_bus_table(area.part) for a, area in self.areas.items() if wanted}
             self._roster = {a: t for some in self.transport.allgather(own) for a, t in some.items()}
-        return self._together(time, lambda: self._share(self._estimate(request), request.collect))
+        shared = self._together(time, lambda: self._share(self._estimate(request), request.collect))
+        return self._heed(shared)
+
+    def _heed(self, findings: Findings) -> Findings:
+        """After a scan that the method `online` could not follow, the next is estimated in full."""
+        if self.settings.method == "online" and findings.complaints():
+            for team in self._teams:
+                team.take_scan = None
+        return findings
 
     def end_stream(self) -> None:
         """Check that no rank has scans left."""
@@ -140,8 +153,9 @@ class Runner:
         lost = [a for a in self._roster if self._placement[a] not in transport.members]
         findings.received.setdefault("bus", []).extend(self._roster[a] for a in lost)
 
-        verdicts = {}
-        for some, sent in transport.allgather((findings.verdicts, findings.bytes_sent)):
+        verdicts, own = {}, (findings.verdicts, findings.bytes_sent, findings.complaints())
+        for some, sent, complaints in transport.allgather(own):
+            findings.received.setdefault("complaint", []).extend(complaints)
             verdicts.update({verdict.areas[0]: verdict for verdict in some})
             findings.bytes_sent.update(sent)
         findings.verdicts = [verdicts[first] for first in sorted(verdicts)]

@@ -1,6 +1,7 @@
 """Areas that can reach each other, and so estimate together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,8 @@ class Census(NamedTuple):
     readings: int
     unknowns: int
     unobservable: int  # nodes with a bus
-    exact: int  # zero-injection equations
+    stiff: bool  # some equations are held by multipliers
+    idle: bool  # some meters are on branches that are out of service
     typical_weight: float  # of a power reading
     references: dict[int, int]  # by island: the bus that stands in for a slack out of reach
 
@@ -57,6 +59,7 @@ class Team:
         links = agent[layout.links][(agent[layout.links] >= 0).all(1)]
         self.borders = [layout.borders[area] for area in members]
         self.size = sum(layout.sizes)
+        self.shares_border = len(members) > 1 and any(map(len, self.borders))
         self.network = Network(
             Graph(len(members), links),
             weights="metropolis" if settings.method in ("central", "sweep") else "fastest",
@@ -82,6 +85,10 @@ class Team:
         self.limit_rounds(None)
         self.trace: list[list[Moment]] = []
         self._tracing, self._stride, self._calls = trace and not self.sweep.alone, 1, 0
+
+    @property
+    def by_sweeps(self) -> bool:
+        return self.method in ("central", "sweep")
 
     @property
     def rounds(self) -> int:
@@ -113,9 +120,15 @@ class Team:
             if len(self.trace) > max(200, _TRACE_NUMBERS * len(self.members) // self.size):
                 self.trace, self._stride = self.trace[::2], 2 * self._stride
 
-    def experiment(self) -> None:
-        """The rest of this scan tests causes: by sweeps, which are cheapest, and off the record."""
+    @contextmanager
+    def experimenting(self) -> Iterator[None]:
+        """For trial estimates: by sweeps, which are cheapest, and left out of the trace."""
+        usual = self.method, self.spreads, self._tracing
         self.method, self.spreads, self._tracing = "sweep", False, False
+        try:
+            yield
+        finally:
+            self.method, self.spreads, self._tracing = usual
 
     def _answers_for(self, area: Area, layout: Layout) -> np.ndarray:
         """The area's own nodes, and those of absent areas that no earlier member holds."""

@@ -233,6 +233,81 @@ def test_a_poor_fit_is_not_repaired_by_discarding_meters(method):
     assert not result.converged and not bad_rows(result) and len(result.problems) == 1
 
 
+@pytest.mark.parametrize("line", [25, 56, 88, 124, 148, 171])
+def test_an_open_line_is_named_although_its_neighbours_take_the_misfit(line):
+    net = pandapower.networks.case118()
+    net.line.loc[line, "in_service"] = False
+    opened, meters = load_case(net), table("case118")
+    noise = meters.value - table("case118", noise=0).value
+    meters["value"] = exact_values(meters, opened.grid, opened.power_flow()) + noise
+    for method in ("central", "sweep"):
+        assert f"status of line {line} looks" in run("case118", meters, method).problems[0]
+
+
+def test_meters_on_a_line_that_the_grid_has_out_of_service_are_heard():
+    net, meters = pandapower.networks.case14(), table("case14")
+    net.line.loc[0, "in_service"] = False
+    flows = meters[(meters.element_type != "bus") | (meters.measurement_type == "v")]
+    assert "status of line 0" in gridest.estimate(net, flows).problems[0]
+
+
+@pytest.mark.parametrize("method", ALL)
+def test_a_wrong_zero_injection_is_named(method):
+    result = run("case30", table("case30"), method, zero_injections=[7])
+    assert not result.converged and "bus 7 is taken for a zero injection" in result.problems[1]
+
+
+@pytest.mark.parametrize("method", ALL)
+@pytest.mark.parametrize("std_dev", [1e-3, 1e-5, 1e-9])
+def test_pseudo_measurements_with_tiny_deviations_act_as_constraints(method, std_dev):
+    meters, exact = table("case118"), table("case118", noise=0)
+    zero = (exact.element_type == "bus") & (abs(exact.value) < 1e-6)
+    buses = exact.element[zero].value_counts().loc[lambda count: count == 2].index
+    zero &= meters.element.isin(buses)
+    constrained = run("case118", meters[~zero], zero_injections=buses)
+    meters.loc[zero, ["value", "std_dev"]] = 0, std_dev
+    result = run("case118", meters, method)
+    assert result.trusted and apart(result, constrained) < max(std_dev**2, 1e-8)
+    np.testing.assert_allclose(result.bus.va_std_degree, constrained.bus.va_std_degree, rtol=1e-3)
+
+    meters.loc[row := meters.index[zero][0], "value"] = 30
+    assert run("case118", meters, method).removed_meters == [row]
+
+
+def from_ends_only(name):
+    meters = table(name)
+    keep = (meters.measurement_type == "v") | meters.side.isin(["from", "hv"])
+    return meters[keep].reset_index(drop=True)
+
+
+def test_a_huge_error_in_a_sparse_plan_costs_no_good_meter():
+    meters = from_ends_only("case30")
+    estimator = gridest.Estimator(case("case30"), meters, method="central")
+    clean, trusted = estimator.solve(), 0
+    for row in meters.index[(meters.measurement_type == "p") & ~clean.meters.critical]:
+        result = estimator.solve(meters.value + 300 * (meters.index == row))
+        trusted += result.trusted
+        assert not result.trusted or (
+            result.removed_meters == [row] and apart(result, clean) < 0.02
+        )
+    assert trusted > 15
+
+
+def test_huber_is_not_trusted_where_it_follows_the_error():
+    meters = from_ends_only("case118")
+    estimator = gridest.Estimator(case("case118"), meters, method="central", bad_data="huber")
+    rows = meters.index[meters.measurement_type == "p"][::4]
+    results = [estimator.solve(meters.value + 100 * (meters.index == row)) for row in rows]
+    assert sum(map(bool, results)) > 10
+    assert sum("Huber" in " ".join(result.problems) for result in results) > 3
+
+
+def test_an_implausible_voltage_is_not_trusted():
+    meters, state = table("case14"), case("case14").power_flow()
+    meters["value"] = exact_values(meters, case("case14").grid, 0.4 * state)
+    assert "implausible" in run("case14", meters, "sweep").problems[0]
+
+
 def test_the_dc_model_does_not_take_kilowatts_nor_blame_them_for_losses():
     meters = table("case118", model="dc")
     meters[["value", "std_dev"]] *= 1000

@@ -102,9 +102,11 @@ def test_newtons_matrix_converges_quadratically_where_gauss_newton_cannot():
     for damping in (0.0, 1e-12):
         system = system_for(meters)
         system.held[0, 1] = True
-        for iteration in range(12):
+        for iteration in range(16):
             system.damping = damping * (iteration >= 3)
             system.condense(refactor=True)
             system.advance(system.factor.backward(system.step[0]))
             sizes.setdefault(damping, []).append(system.moved)
-    assert sizes[1e-12][9] < 1e-13 < 1e-7 < sizes[1e-12][7] and sizes[0.0][-1] > 1e-3
+    newton = np.array(sizes[1e-12])
+    assert np.count_nonzero((newton > 1e-13) & (newton < 1e-5)) <= 3
+    assert newton[-1] < 1e-13 and sizes[0.0][-1] > 1e-3

@@ -154,3 +154,22 @@ def test_online_with_constant_steps_tracks_a_moving_state():
         *_, last = online.stream(frame.assign(time=range(600)))
         errors[memory] = abs(voltages(last) - states[-1]).max()
     assert errors[10] < errors[None] / 5
+
+
+@pytest.mark.parametrize("upset", ["jumped", "dropped out", "returned", "switched"])
+def test_online_passes_over_a_scan_that_it_cannot_follow_and_starts_afresh(upset):
+    meters = named(table("case30"))
+    frame = scans("case30", meters, 8, swing=0)
+    if upset == "jumped":
+        frame.iloc[3, 1:] *= 1000
+    elif upset == "dropped out":
+        frame.iloc[3, 1:] = np.nan
+    elif upset == "returned":
+        frame.iloc[:3, 5] = np.nan
+    else:
+        frame["line.3.in_service"] = [1, 1, 1, 0, 1, 1, 1, 1]
+    online = gridest.Estimator(case("case30"), meters, method="online", areas=4)
+    results = list(online.stream(frame))
+    assert upset in results[3].problems[0] and results[4].trusted
+    assert results[-1].tracking and not results[-1].problems
+    assert abs(voltages(results[-1]) - case("case30").power_flow()).max() < 0.01

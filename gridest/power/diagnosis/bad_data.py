@@ -20,9 +20,12 @@ from gridest.power.team import Team
 ALARM = 1e-2  # the chance that clean data sets off a search
 POOR = 1e-5  # the chance that clean data is called a poor fit
 CRITICAL = 1e-4  # a meter is critical if less than this share of its error shows in its residual
+_NO_SHARE = 1e-7  # below this it is rounding
 LARGEST_SHARE = 0.05  # of the readings, that may be removed
+_LARGE, _CONTENDERS = 60, 6  # an error in standard deviations, and readings tried for it
+_GRAVE = 15  # standard deviations that a rival would be off by
 _SUSPECTS = 96  # in one pass
-_AS_LIKELY = 2 * math.log(100)  # a rival explanation within odds of 100 to 1
+AS_LIKELY = 2 * math.log(100)  # a rival explanation within odds of 100 to 1
 
 
 class Doubt(NamedTuple):
@@ -30,7 +33,7 @@ class Doubt(NamedTuple):
 
     row: int
     rival: int
-    grave: bool  # the wrong choice would leave the whole error in the estimate
+    grave: bool  # the wrong choice would leave a large error in the estimate
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Removals:
 
     rows: list[int] = field(default_factory=list)  # the first row of each reading
     doubts: list[Doubt] = field(default_factory=list)
+    # For a large error, the readings that come close enough for curvature to have misled us.
+    contested: dict[int, list[int]] = field(default_factory=dict)
 
 
 @cache
@@ -82,42 +87,48 @@ def normalized_residuals(area: Area, system: System) -> tuple[np.ndarray, np.nda
         share = np.where(weight > 0, variance * weight, 1)
         normalized = system.residual.ravel() / np.sqrt(variance)
     judged = (weight > 0) | area.removed | (system.weight.ravel() > 0)
-    return np.where(judged & ~area.exact & (share > CRITICAL / 100), normalized, np.nan), share
+    return np.where(judged & (share > _NO_SHARE), normalized, np.nan), share
 
 
 def revise(
-    team: Team, systems: list[System], removals: Removals, pardoned: set[int], depth: float = 0.0
-) -> bool:
+    team: Team, systems: list[System], removals: Removals, pardoned: set[int], linear: float
+) -> float:
     """Remove the readings that stand out, or else restore those that no longer do.
 
-    The systems have their variances. Only residuals above `depth` times the largest are removed.
-    Return whether anything changed.
+    The systems have their variances. An error beyond `linear` standard deviations distorts the
+    rest, so then only those near the largest go. Return the largest, or 0 if nothing changed.
     """
     assert team.census is not None
     limit = threshold(team.census.readings)
-    lists = []
+    nearly, lists = math.sqrt(max(limit**2 - AS_LIKELY, 4)), []  # a rival may lie below the limit
     for area, system in zip(team.areas, systems, strict=True):
         size = abs(normalized_residuals(area, system)[0])
-        suspects = np.flatnonzero((size > limit) & ~area.removed)
+        suspects = np.flatnonzero((size > nearly) & ~area.removed & ~area.exact)
         suspects = suspects[np.argsort(-size[suspects])[: _SUSPECTS + 1]]
         listed = np.append(suspects, np.flatnonzero((size <= limit) & area.removed))
-        lists.append(np.column_stack([area.first_row[listed], size[listed]]))
+        lists.append(
+            np.column_stack([area.first_row[listed], size[listed] * ~area.removed[listed]])
+        )
     row, size = np.concatenate(team.relay.share(lists)).reshape(-1, 2).T
-    ranked = np.lexsort((row, -size))[: np.count_nonzero(size > limit)]
+    ranked = np.lexsort((row, -size))[: np.count_nonzero(size)]
 
-    if len(ranked):
-        floor = max(limit, depth * size[ranked[0]], *size[ranked[_SUSPECTS : _SUSPECTS + 1]] * 0.99)
+    if size.max(initial=0) > limit:
+        largest = size[ranked[0]]
+        floor = max(
+            limit, largest / 2 * (largest > linear), *size[ranked[_SUSPECTS : _SUSPECTS + 1]] * 0.99
+        )
         rows = np.sort(row[ranked[:_SUSPECTS]]).astype(int)
-        _explain(rows, *_residual_covariance(team, systems, rows), floor, limit, removals)
+        _explain(rows, *_residual_covariance(team, systems, rows), floor, removals)
     else:
-        cleared = set(row.astype(int).tolist()) - pardoned
+        cleared = set(row[size == 0].astype(int).tolist()) - pardoned
         if not cleared:
-            return False
+            return 0.0
+        largest = limit
         pardoned |= cleared  # once only, or two readings could take turns for ever
         removals.rows = [r for r in removals.rows if r not in cleared]
         removals.doubts = [d for d in removals.doubts if d.row not in cleared]
     apply(team, removals)
-    return True
+    return float(largest)
 
 
 def apply(team: Team, removals: Removals) -> None:
@@ -147,30 +158,32 @@ def _explain(
     residual: np.ndarray,
     covariance: np.ndarray,
     floor: float,
-    limit: float,
     removals: Removals,
 ) -> None:
     """Remove suspects one by one, each time updating the others as a new estimate would."""
 
     def scores() -> np.ndarray:
         variance = covariance.diagonal()
-        return residual**2 / np.where(variance > CRITICAL / 100, variance, np.inf)
+        return residual**2 / np.where(variance > _NO_SHARE, variance, np.inf)
 
     before, at_least_one = scores(), True
     while before.max() > floor**2 or at_least_one:
         # Of near equals the first row goes, so that rounding does not decide.
-        worst = int(np.argmax(before >= before.max() * (1 - 1e-4)))
+        worst = int(np.argmax(before >= before.max() * (1 - 1e-3)))
         column, variance = covariance[worst], covariance.diagonal()
         residual = residual - column * residual[worst] / column[worst]
         covariance = covariance - np.outer(column, column) / column[worst]
         after = scores()
-        rivals = (before > min(before[worst] - _AS_LIKELY, 0.998 * before[worst])) & (
-            (before > limit**2) & (after < limit**2)
-        )
+        as_likely = before > min(before[worst] - AS_LIKELY, 0.95 * before[worst])
+        rivals = as_likely & (after < before / 2)
+        grave = (covariance.diagonal() < 0.05 * variance) | (before > _GRAVE**2 * variance)
         rivals[worst] = False
         removals.rows.append(int(rows[worst]))
+        close = np.flatnonzero((before > before[worst] / 3) & (after < before / 2))
+        if len(close) > 1 and before[worst] / column[worst] > _LARGE**2:
+            close = close[np.argsort(-before[close].round(1), kind="stable")]
+            removals.contested[int(rows[worst])] = rows[close[:_CONTENDERS]].tolist()
         removals.doubts += [
-            Doubt(int(rows[worst]), int(rows[j]), bool(covariance[j, j] < 0.05 * variance[j]))
-            for j in np.flatnonzero(rivals)
+            Doubt(int(rows[worst]), int(rows[j]), bool(grave[j])) for j in np.flatnonzero(rivals)
         ]
         before, at_least_one = after, False

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridest.core.relay import OutOfRounds
 from gridest.power.area import Area
-from gridest.power.diagnosis.bad_data import threshold
+from gridest.power.diagnosis import bad_data
+from gridest.power.diagnosis.observability import look_again
+from gridest.power.diagnosis.treatment import Treated, clean
 from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
-from gridest.power.meters import ALL_BRANCHES
+from gridest.power.methods.fit import fit_scan
 from gridest.power.team import Team
 
-KILOWATTS = "powers look like kW and kvar; they should be in MW and Mvar"
-_BRANCHES = 3  # the most that are tried
+_KILOWATTS = "powers look like kW and kvar; they should be in MW and Mvar"
+_BRANCHES = 4  # the most that are tried
 
 
 class Cause(NamedTuple):
@@ -27,19 +30,15 @@ def _at_node(area: Area, per_node: np.ndarray) -> np.ndarray:
     return np.repeat(per_node[area.node_at[area.sites.at]], 2)
 
 
-def _is_injection(area: Area) -> np.ndarray:
-    return (area.kind == POWER) & (area.branch == ALL_BRANCHES) & ~area.exact
-
-
 def _flip_injections(area: Area) -> np.ndarray:
-    return np.where(_is_injection(area), -area.value, area.value)
+    return np.where(area.is_injection & ~area.exact, -area.value, area.value)
 
 
 def _from_kilowatts(area: Area) -> np.ndarray:
     return np.where(area.kind == POWER, area.value / 1000, area.value)
 
 
-def powers_are_impossible(team: Team) -> bool:
+def _powers_are_impossible(team: Team) -> bool:
     """Whether several meters read more than their branches could carry at any angle."""
     tallies = []
     for area in team.areas:
@@ -65,27 +64,86 @@ def _without_shunts(area: Area) -> np.ndarray:
     drawn = _at_node(area, area.part.grid.nodes.shunt).conj()
     squared = np.repeat(np.exp(2 * area.system.state.real[area.sites.at]), 2)
     power = squared * np.where(area.second, drawn.imag, drawn.real)
-    return area.value + np.where(_is_injection(area), power, 0)
+    return area.value + np.where(area.is_injection & ~area.exact, power, 0)
 
 
 _MISTAKES: dict[str, Callable[[Area], np.ndarray]] = {
     "voltages look like kV; they should be in pu": _from_kilovolts,
     "injections have the opposite sign; bus power counts load as positive": _flip_injections,
-    KILOWATTS: _from_kilowatts,
+    _KILOWATTS: _from_kilowatts,
     "currents look like A; they should be in kA": _from_amperes,
     "shunt power is counted in the injections; a bus measurement excludes it": _without_shunts,
 }
 
 
-def likely_causes(team: Team, explained: bool) -> list[Cause]:
+def find_cause(team: Team, treated: Treated) -> str:
+    """The mistake whose undoing gives a sound fit with the fewest meters lost, and under half."""
+    assert team.census is not None
+    bad, given = len(treated.removals.rows), _as_given(team, "")
+    try:
+        # A linear model fits any multiple of the right values.
+        if team.settings.model == "dc" and _powers_are_impossible(team):
+            return _KILOWATTS
+        if treated.sound and not bad and not (team.census.idle and _dead_branch_is_live(team)):
+            return ""
+        causes = _likely_causes(team, treated.sound)
+        if treated.fit.failure and not team.by_sweeps:
+            causes.insert(0, _as_given(team, f"too hard for {team.method}; sweep converges"))
+        allowance = max(bad - 1, 0) // 2 if treated.sound else bad_data.allowance(team) // 2
+        found = ""
+        for cause in causes:
+            if allowance >= 0 and (lost := _lost_without(team, cause, allowance)) <= allowance:
+                found, allowance = cause.text, lost - 1
+        if causes:
+            _assume(team, given)
+        return found
+    except OutOfRounds:
+        team.warm, team.areas[0].changed = False, True
+        return ""
+
+
+def _as_given(team: Team, text: str) -> Cause:
+    return Cause(text, [a.value for a in team.areas], [a.in_service for a in team.areas])
+
+
+def _assume(team: Team, cause: Cause) -> None:
+    for area, value, in_service in zip(team.areas, cause.values, cause.in_service, strict=True):
+        area.value = value
+        area.switch(in_service)
+    look_again(team)
+    bad_data.apply(team, bad_data.Removals())
+    team.warm = False
+
+
+def _lost_without(team: Team, cause: Cause, allowance: int) -> int:
+    """The readings that must go once the mistake is undone; past `allowance` if no fit is sound."""
+    _assume(team, cause)
+    with team.experimenting():
+        fit = fit_scan(team, cold=True)
+        treated = None if fit.failure else clean(team, fit, allowance, passes=3)
+    return len(treated.removals.rows) if treated and treated.sound else allowance + 1
+
+
+def _carrying(area: Area, limit: float) -> np.ndarray:
+    """The channels that show active power in a branch."""
+    is_flow = area.modelled & (area.branch >= 0) & (area.kind == POWER) & ~area.second
+    return is_flow & (area.value**2 > limit**2 * area.variance)
+
+
+def _dead_branch_is_live(team: Team) -> bool:
+    counts = [np.sum(_carrying(a, 6) & a.on_dead_branch, keepdims=True) * 1.0 for a in team.areas]
+    return bool(team.relay.total(counts)[0])
+
+
+def _likely_causes(team: Team, explained: bool) -> list[Cause]:
     """The causes worth testing. Where removals `explained` the misfit, few are."""
     assert team.census is not None
-    limit = threshold(team.census.readings)
+    limit = bad_data.threshold(team.census.readings)
     misfits = []
     for area in team.areas:
         area.system.evaluate()
         residual = np.nan_to_num(area.system.residual.ravel())
-        far_off = area.used & ~area.exact & (residual**2 > limit**2 * area.variance)
+        far_off = area.used & ~area.stiff & (abs(residual) > limit * np.sqrt(area.variance))
         misfits.append(np.where(area.removed | far_off, residual, 0))
     return [*_value_causes(team, misfits, explained), *_branch_causes(team, misfits, limit)]
 
@@ -104,39 +162,61 @@ def _value_causes(team: Team, misfits: list[np.ndarray], explained: bool) -> Ite
     for index, text in enumerate(_MISTAKES):
         fits = altered[index] and (not explained or cured[index] >= max(total[-1] / 2, 1))
         # Any powers would fit once they are a thousand times smaller than their errors.
-        if fits and (text != KILOWATTS or powers_are_impossible(team)):
+        if fits and (text != _KILOWATTS or _powers_are_impossible(team)):
             yield Cause(text, [candidates[index] for candidates in mended], states)
 
 
 def _branch_causes(team: Team, misfits: list[np.ndarray], limit: float) -> Iterator[Cause]:
-    """Branches with misfit power at both ends, unless a meter shows them carrying power."""
-    node_lists, scores = [], []
+    """Branches whose meters deny their status, and unmetered ones with misfit at both ends."""
+    scores = []
     for area, misfit in zip(team.areas, misfits, strict=True):
         power = np.where(area.kind == POWER, abs(misfit), 0)
-        score = np.bincount(np.repeat(area.sites.at, 2), power, len(area.node_ids))
-        shared = area.system.border.start + np.flatnonzero(score[area.system.border])
-        node_lists.append(np.column_stack([area.node_ids[shared], score[shared]]))
-        scores.append(score)
-    node, shared_score = np.concatenate(team.relay.share(node_lists)).reshape(-1, 2).T
+        at = area.node_at[np.repeat(area.sites.at, 2)]
+        scores.append(np.bincount(at, power, len(area.node_ids)).astype(float))
+    scores = _across_borders(team, scores)
+    nearby = _across_borders(team, list(map(_spread, team.areas, scores)))
 
     lists = []
-    for area, score in zip(team.areas, scores, strict=True):
-        part, branches = area.part, area.part.grid.branches
-        score, held = score[part.position].astype(float), np.isin(node, part.node_ids)
-        score[np.searchsorted(part.node_ids, node[held])] = shared_score[held]
-        rank = np.where(branches.node[:, 0] >= 0, score[branches.node].min(1), 0)
-        on_branch = area.present & (area.branch >= 0) & (area.kind == POWER)
-        rank[area.branch[on_branch & (area.value**2 > limit**2 * area.variance)]] = 0
+    for area, score, near in zip(team.areas, scores, nearby, strict=True):
+        part, node = area.part, area.part.grid.branches.node
+        rank = np.where(node[:, 0] >= 0, score[node].min(1), 0)
+        # An open line that is taken for closed pulls its ends together. It fits well itself, and
+        # the misfit shows further along.
+        is_flow = area.present & (area.branch >= 0) & (area.kind == POWER) & ~area.second
+        metered = area.branch[is_flow]
+        rank[metered] = 10 * _spread(area, near)[node[metered]].sum(1)
+        carrying = area.branch[_carrying(area, limit)]
+        rank[carrying] = np.where(area.in_service[carrying], 0, 1e9)
         best = np.argsort(-rank, kind="stable")[:_BRANCHES]
         lists.append(np.column_stack([part.branch_ids[best], rank[best]])[rank[best] > 0])
     found = np.concatenate(team.relay.share(lists)).reshape(-1, 2)
     ranked = dict.fromkeys(found[np.argsort(-found[:, 1], kind="stable"), 0].astype(int).tolist())
 
     for branch in list(ranked)[:_BRANCHES]:
-        texts = [np.array(list(_describe(area, branch).encode())) for area in team.areas]
-        text = max((bytes(t.astype(np.uint8)) for t in team.relay.share(texts)), key=len).decode()
+        text = team.relay.tell([_describe(area, branch) for area in team.areas])
         states = [area.in_service ^ (area.part.branch_ids == branch) for area in team.areas]
         yield Cause(text, [area.value for area in team.areas], states)
+
+
+def _spread(area: Area, score: np.ndarray) -> np.ndarray:
+    """Let each node's score reach two branches further, halving at each."""
+    ends, score = area.part.grid.branches.node[area.in_service], score.copy()
+    for _ in range(2):
+        np.maximum.at(score, ends, score[ends[:, ::-1]] / 2)
+    return score
+
+
+def _across_borders(team: Team, scores: list[np.ndarray]) -> list[np.ndarray]:
+    """Give each border node the largest score that any of its holders has for it."""
+    lists = []
+    for area, score in zip(team.areas, scores, strict=True):
+        shared = np.isin(area.part.node_ids, area.part.border) & (score > 0)
+        lists.append(np.column_stack([area.part.node_ids[shared], score[shared]]))
+    node, theirs = np.concatenate(team.relay.share(lists)).reshape(-1, 2).T
+    for area, score in zip(team.areas, scores, strict=True):
+        held = np.isin(node, area.part.node_ids)
+        np.maximum.at(score, np.searchsorted(area.part.node_ids, node[held]), theirs[held])
+    return scores
 
 
 def _describe(area: Area, branch: int) -> str:

@@ -16,10 +16,25 @@ from gridest.power.team import Census, Team
 
 _ZERO_PIVOT = 1e-9
 _STILL = 1e-7  # of a movement of about 1
-_EXACT = 1e5  # the weight of a zero injection, against a typical power reading's
+_STIFF = 1e5  # the most that an injection weighs, against a typical power reading's
 
 
-def analyse(team: Team) -> Census:
+def look_again(team: Team) -> bool:
+    """Analyse observability if any area's meters or branches changed. Does the state still fit?"""
+    before = team.census
+    if before is not None:
+        if team.sweep.alone:
+            changed = team.areas[0].changed
+        else:
+            changed = team.relay.total([np.array([area.changed], float) for area in team.areas])[0]
+        if not changed:
+            return True
+    team.census = now = _analyse(team)
+    team.drift = np.inf
+    return before is not None and before.unknowns == now.unknowns and not now.unobservable
+
+
+def _analyse(team: Team) -> Census:
     """Settle which channels count and which unknowns are held, and weigh the systems."""
     probes = [_begin(area) for area in team.areas]
     totals, references = _probe(team, probes), {}
@@ -32,14 +47,15 @@ def analyse(team: Team) -> Census:
             _set_aside(area, probe)
         totals = _probe(team, probes)
 
-    *counts, powers, log_variance = totals.tally
+    readings, unknowns, unobservable, idle, exact, heaviest, powers, log_variance = totals.tally
     typical_weight = float(np.exp(-log_variance / powers)) if powers else 1e4
     for area, probe in zip(team.areas, probes, strict=True):
-        area.system.held, area.exact_weight = probe.held, _EXACT * typical_weight
+        area.system.held, area.stiff_weight = probe.held, _STIFF * typical_weight
         area.changed, area.references = False, references
         area.remove(area.none_removed)
-    readings, unknowns, unobservable, exact = map(int, counts)
-    return Census(readings, unknowns, unobservable, exact, typical_weight, references)
+    stiff = exact > 0 or heaviest > (_STIFF * typical_weight) ** 2
+    counts = int(readings), int(unknowns), int(unobservable)
+    return Census(*counts, stiff, idle > 0, typical_weight, references)
 
 
 def _begin(area: Area) -> System:
@@ -60,13 +76,17 @@ def _probe(team: Team, probes: list[System]) -> Totals:
         counts = (area.sites.kind != CURRENT) | (pairs[:, 0] & pairs[:, 1])
         probe.weight = (pairs & counts[:, None]).astype(float)
         is_power = (area.kind == POWER) | ((area.kind == CURRENT) & ~area.second)
-        variance = area.variance[area.reachable & is_power & ~area.exact]
+        measured, injects = area.reachable & ~area.exact, area.is_injection
+        zero = injects & (area.value**2 < 36 * area.variance)  # may be a pseudo-measurement
+        variance = area.variance[measured & is_power & ~zero]
         tallies.append(
             [
                 np.count_nonzero(area.reachable),
                 np.count_nonzero(~probe.held[mine]),
                 np.count_nonzero(mine & ~area.observable & ~_auxiliary(area)),
+                np.count_nonzero(area.on_dead_branch & area.modelled & ~area.missing),
                 np.count_nonzero(area.reachable & area.exact),
+                np.sum(np.maximum(area.variance[measured & injects], 1e-100) ** -2.0),
                 len(variance),
                 np.log(variance).sum(),
             ]

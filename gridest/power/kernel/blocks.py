@@ -39,7 +39,8 @@ def factorize(
 ) -> int:
     """Overwrite `block` with L and D, and `inverse` with D⁻¹. Return how many pivots dropped.
 
-    An unknown whose pivot is not above `floor` is not determined. It is held, and marked.
+    An unknown whose pivot is not above `floor`, or is lost in rounding, is not determined.
+    It is held, and marked.
     """
     where = np.empty(len(start), np.uint32)
     lost = 0
@@ -47,6 +48,7 @@ def factorize(
         top, bottom = start[j], start[j + 1]
         for p in range(top, bottom):
             where[row[p]] = p
+        floor0, floor1 = max(floor, 2e-15 * block[top, 0]), max(floor, 2e-15 * block[top, 3])
         for n in range(row_start[j], row_start[j + 1]):
             k, at = left[n, 0], left[n, 1]
             t = product(load(block, start[k]), transposed(load(block, at)))  # D_k L_jkᵀ
@@ -55,10 +57,10 @@ def factorize(
                 store(block, q, less_product(load(block, q), load(block, p), t))
         if j >= count:
             continue
-        first = 1 / block[top, 0] if block[top, 0] > floor else 0.0
+        first = 1 / block[top, 0] if block[top, 0] > floor0 else 0.0
         slope = block[top, 2] * first
         pivot = block[top, 3] - slope * block[top, 2]
-        second = 1 / pivot if pivot > floor else 0.0
+        second = 1 / pivot if pivot > floor1 else 0.0
         dropped[j, 0], dropped[j, 1] = first == 0, second == 0
         lost += (first == 0) + (second == 0)
         inverted = (first + slope * slope * second, -slope * second, -slope * second, second)

@@ -1,4 +1,4 @@
-"""Consensus+innovations on the border: the method `ci`, its online form, and the core's others.
+"""Consensus+innovations on the border: the method `ci`, and the core's others.
 
 Every area keeps a copy w of the whole border. Its innovation is its condensed gradient at w, times
 the gain K G⁻¹, where G is the sum of all condensed matrices and the same in every area. With that
@@ -7,7 +7,7 @@ recursion and averages for several accelerated rounds in each.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count, islice
 
 import numpy as np
@@ -16,7 +16,6 @@ from gridest import algorithms
 from gridest.core import State, Task, iterate
 from gridest.core.draws import Draws
 from gridest.core.progress import progress
-from gridest.power.kernel.equations import POWER
 from gridest.power.kernel.system import LOG_VOLTAGE_BOUNDS
 from gridest.power.methods.fronts import Front
 from gridest.power.methods.newton import (
@@ -126,17 +125,17 @@ _STEPS = {"exact-diffusion": 1.0, "extra": 0.5, "gradient-tracking": 0.1, "aug-d
 
 def fit(team: Team) -> Fit:
     """Iterate from the current state until the areas agree that they have stopped moving."""
-    if not any(map(len, team.borders)) or len(team.members) == 1:
+    if not team.shares_border:
         return gauss_newton(team)  # there is nothing to reach consensus on
     assert team.census is not None
     method = "ci" if team.settings.method in (None, "online") else str(team.settings.method)
     tol, linear = team.settings.tol, team.settings.model == "dc"
-    if team.census.exact:
+    if team.census.stiff:
         tol /= 100  # a zero injection shows the error times an admittance
     robust = team.systems[0].cap < math.inf
     task = BorderTask(team)
     states, window = task.steps(method), 1 if method == "ci" else _WINDOW
-    moved, reach = math.inf, 1e-5 if team.census.exact else 1e-2
+    moved, reach = math.inf, 1e-5 if team.census.stiff else 1e-2
     with progress(None, "iterating") as bar, curvature(team) as use_curvature:
         for iteration in range(1, 1 + iterations(team)) if method == "ci" else count(1):
             bar.update(sum(1 for _ in islice(states, window)))
@@ -154,37 +153,3 @@ def fit(team: Team) -> Fit:
     totals = inspect(team, team.variances)[0]
     failure = "it ended on a bound" if totals.seen > max(100 * tol, 1e-7) else ""
     return Fit(failure, totals.cost, totals.worst, iteration)
-
-
-def online(team: Team) -> Callable[[], None]:
-    """From a first estimate, a function that spends one round on each further scan.
-
-    Each area moves a running mean of its own scans towards the new one, by 1/t or by a constant
-    1/memory, and takes its innovation against that mean.
-    """
-    shares_border = any(map(len, team.borders)) and len(team.members) > 1
-    task = BorderTask(team) if shares_border else None
-    states = task.steps("exact-diffusion") if task else None
-    if states:
-        next(states)
-    scans = count(2)
-
-    def take_scan() -> None:
-        step = 1 / min(next(scans), team.settings.memory or math.inf)
-        for area in team.areas:
-            system = area.system
-            system.evaluate()
-            mean = system.target.ravel()
-            # A meter that dropped out brings no news: it is taken to agree with the estimate.
-            news = np.where(area.missing, -system.residual.ravel(), area.value - mean)
-            is_angle = area.second & (area.kind != POWER) & (area.model == "ac")
-            news -= 2 * np.pi * np.rint(news / (2 * np.pi)) * is_angle
-            system.target = (mean + step * news * ~area.exact).reshape(-1, 2)
-            system.variances = None
-        if task and states:
-            task.condense(refactor=team.settings.model == "ac")
-            next(states)
-        else:
-            gauss_newton(team)
-
-    return take_scan

@@ -90,7 +90,7 @@ def _iterate(team: Team, use_curvature: Callable[[float], None]) -> Fit:
     tol, linear, first = team.settings.tol, team.settings.model == "dc", team.systems[0]
     always_fresh = first.cap < math.inf or (team.spreads and not linear)
     # How far an old factor serves. Heavy zero-injection rows magnify its error.
-    reach = 1e-6 if team.census.exact else 6e-3
+    reach = 1e-6 if team.census.stiff else 6e-3
     previous: Totals | None = None
     retreats, caution = 0, 1.0
 

@@ -68,7 +68,7 @@ def fit(team: Team) -> Fit:
             bar.update()
     relay.last_round = math.inf
     totals, sizes = inspect(team, variances=False)
-    left = relay.combine([np.array([size]) for size in sizes], lambda all: np.max(all, axis=0))[0]
+    left = relay.largest([np.array([size]) for size in sizes])[0]
     failure = f"it stopped short after {team.rounds} rounds, about {left:.2g} from the estimate"
     return Fit(failure if left > 10 * team.settings.tol else "", totals.cost, totals.worst, 1)
 
