@@ -36,7 +36,8 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # An empty file records each installed extra. With no compiler, an older wheel beats newer source.
+# compileall uses every core, unlike pip; it fails on a few files meant for other Python versions.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --prefer-binary -e ".$(filter-out [gridest],[$*])"
-	@$(BIN)/python -m compileall -q gridest
+	$(BIN)/python -m pip install --quiet --no-compile --prefer-binary -e ".$(filter-out [gridest],[$*])"
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 gridest $(VENV)/lib || true
 	@touch $@ $(VENV)/.has-gridest

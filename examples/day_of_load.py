@@ -14,10 +14,10 @@ import pandas as pd
 
 import gridest
 
-HOURS = np.arange(0, 24, 2 / 60)  # a scan every two minutes
+HOURS = np.arange(0, 24, 5 / 60)  # a scan every five minutes
 METHODS = {
     "sweep": {"method": "sweep"},
-    "online, constant step": {"method": "online", "memory": 4},
+    "online, constant step": {"method": "online", "memory": 3},
     "online, decaying steps": {"method": "online"},
 }
 METERS = [  # type, element type, side, column of the power flow's results, standard deviation
