@@ -2,8 +2,10 @@
 
 from gridest.algorithms.adaptive import AdaptiveGain
 from gridest.algorithms.admm import ADMM
+from gridest.algorithms.aggregation import CFA, DecAvg, DecDiff
 from gridest.algorithms.base import Diminishing, GradientMethod
 from gridest.algorithms.baselines import Centralized, FedAvg, NonCooperative
+from gridest.algorithms.momentum import Momentum
 from gridest.algorithms.penalty import ConsensusInnovations, Diffusion, Multitask
 from gridest.algorithms.primal_dual import ExactDiffusion, Extra, PrimalDual
 from gridest.algorithms.prox import L1, Ball, Box
@@ -42,6 +44,7 @@ def by_name(name: str) -> type[Algorithm]:
 __all__ = [
     "ADMM",
     "ALGORITHMS",
+    "CFA",
     "L1",
     "AdaptiveGain",
     "AugDGM",
@@ -49,6 +52,8 @@ __all__ = [
     "Box",
     "Centralized",
     "ConsensusInnovations",
+    "DecAvg",
+    "DecDiff",
     "Diffusion",
     "Diminishing",
     "ExactDiffusion",
@@ -56,6 +61,7 @@ __all__ = [
     "FedAvg",
     "GradientMethod",
     "GradientTracking",
+    "Momentum",
     "Multitask",
     "NonCooperative",
     "PrimalDual",

@@ -38,7 +38,6 @@ def compare(case: str, methods: str, target: float, out: Path | None, **chosen: 
     """
     names = list(dict.fromkeys(methods.lower().replace(",", " ").split()))
     _check(case, names, target, chosen)
-    options.load_kernels()
     from gridest.power.estimator import Estimator
 
     estimates = [Estimator(case, method=name, leader_only=True, **chosen).solve() for name in names]

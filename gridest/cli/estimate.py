@@ -73,7 +73,6 @@ def estimate(
         raise InputError("the method online needs --scans")
     if out:
         spare_inputs(out, chosen | {"scans": scans})
-    options.load_kernels()
     from gridest.power.estimator import Estimator
 
     collect = ("counts",) if per_area else None

@@ -7,7 +7,14 @@ from typing import Any
 
 import click
 
-from gridest.cli.options import OUTPUT, GroupedCommand, json_option, option, out_option
+from gridest.cli.options import (
+    OUTPUT,
+    GroupedCommand,
+    command_line,
+    json_option,
+    option,
+    out_option,
+)
 from gridest.core import Channel
 from gridest.core.errors import InputError
 from gridest.core.transport import world
@@ -106,7 +113,7 @@ def learn(
 
         click.echo(json.dumps(result.summary(), indent=2) if as_json else summary_text(result))
         if out:
-            write_results(result, out, save_models)
+            write_results(result, out, save_models, command_line())
         if scratch:
             scratch.unlink(missing_ok=True)
 

@@ -4,7 +4,6 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -125,10 +124,3 @@ def command_line(arguments: Sequence[str] | None = None) -> str:
     """The command that would repeat this run."""
     launcher = ["mpirun", "-n", str(world().size)] if world().size > 1 else []
     return shlex.join([*launcher, "gridest", *(sys.argv[1:] if arguments is None else arguments)])
-
-
-def load_kernels() -> None:
-    """The leading rank goes first, so that a first run compiles once and not on every rank."""
-    transport = world()
-    import_module("gridest.power.kernel.system" if transport.leads else "numba")
-    transport.broadcast(None)

@@ -48,8 +48,3 @@ class Draws:
         """Standard normal numbers, of shape (agents, *shape)."""
         pair = self.uniform(2, *shape)
         return np.sqrt(-2 * np.log1p(-pair[:, 0])) * np.cos(2 * np.pi * pair[:, 1])
-
-    def generators(self) -> list[np.random.Generator]:
-        """One NumPy generator for each agent, for any other distribution."""
-        key = self._key()
-        return [np.random.default_rng([key, agent]) for agent in self.agents.tolist()]

@@ -11,8 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from gridest.core.errors import GridestError
+
 _EPOCH, _PROGRESS, _VIEW, _LEAVING = range(4)  # the fields of a notice
 _UNDECIDED = -1
+_ATTEMPTS = 8
 
 
 class RankLost(Exception):
@@ -47,7 +50,7 @@ class Membership:
     def call_roll(self, progress: int, patience: float) -> tuple[list[int], int]:
         """The ranks that answer within `patience` seconds, and the furthest one's `progress`."""
         notices, everyone = self._notices, range(len(self._notices))
-        while True:
+        for _ in range(_ATTEMPTS):
             self.is_called()
             self._own[:_LEAVING] = (
                 max(self.epoch + 1, notices[:, _EPOCH].max()),
@@ -63,6 +66,7 @@ class Membership:
             self._await(members, lambda n: n[_VIEW] != _UNDECIDED, 2 * patience)
             if (notices[members][:, (_EPOCH, _VIEW)] == self._own[[_EPOCH, _VIEW]]).all():
                 return members, int(notices[members, _PROGRESS].max())
+        raise GridestError("the ranks cannot agree on who is present: some cannot reach each other")
 
     def leave(self, members: list[int], patience: float) -> list[int]:
         """Say that this rank is about to exit. Return the members that say so too, in time."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,10 @@ from gridest.core.errors import InputError, unknown
 from gridest.core.transport import Transport, world
 from gridest.power.area import Switches
 from gridest.power.estimate import Context, Estimate
-from gridest.power.parts import Layout, Part
+from gridest.power.handout import hand_out, open_own
 from gridest.power.runner import END, TABLES, Request, Runner, check_in_step
 from gridest.power.settings import Settings
-from gridest.power.split import check_ranks, for_area, is_per_area, open_split, refresh
-
-if TYPE_CHECKING:
-    from gridest.power.setup import Study
+from gridest.power.split import for_area, is_per_area
 
 _SPLIT = ("bus", "counts")  # all that leaves an operator's rank by default
 
@@ -56,54 +53,21 @@ class Estimator:
     ) -> None:
         chosen, self.transport = Settings(**settings), transport or world()
         self.is_split = isinstance(net, str | os.PathLike) and Path(net).is_dir()
-        study, notes = None, []
+        options = {"areas": areas, "links": links, "plan": plan, "noise": noise}
+        options["zero_injections"] = zero_injections
         if self.is_split:
-            fixed = {"areas": areas, "links": links, "plan": plan, "noise": noise}
-            fixed["zero_injections"] = None if zero_injections == "auxiliary" else zero_injections
-            for option in [name for name, value in fixed.items() if value is not None]:
-                raise InputError(f"{option} was fixed when {net} was split")
-            if chosen.method == "central":
-                raise InputError("separate areas have no central solver: sweep gives its estimate")
-            files, placement = open_split(Path(net), self.transport)
-            parts, simulated = [file.part for file in files], files[0].simulated
-            layout, name = parts[0].layout, parts[0].grid.name
-            if measurements is not None:
-                parts, fresh = refresh(parts, measurements, self.transport)
-                if stale := [area for area in layout.names if area not in fresh]:
-                    notes.append(f"no fresh values for area {', '.join(stale)}: the stored ones")
-                simulated &= bool(stale)
+            held = open_own(Path(net), measurements, chosen, self.transport, **options)
         else:
-
-            def read() -> tuple["Study", list[Part]] | None:
-                if not self.transport.leads:
-                    return None
-                from gridest.power.setup import divide, read_study
-
-                simulation = {"plan": plan, "noise": noise}
-                study = read_study(
-                    net, measurements, chosen.model, chosen.seed, zero_injections, **simulation
-                )
-                ranks, centralized = self.transport.size, chosen.method == "central"
-                count = ranks if areas is None and ranks > 1 and not centralized else areas
-                parts = divide(study, count, links, centralized)
-                check_ranks(1 if centralized else ranks, len(parts))
-                return study, parts
-
-            study, parts = self.transport.together(read) or (None, [])
-            about = study and (parts[0].layout, study.grid.name, study.truth is not None)
-            layout, name, simulated = self.transport.broadcast(about)  # type: ignore[misc]
-            placement, ranks = _balance(layout, self.transport.size), range(self.transport.size)
-            self._rows_of = [part.meters.rows.number for part in parts]
-            shares = [[part for part in parts if placement[part.area] == rank] for rank in ranks]
-            parts = self.transport.scatter(shares)
-
-        chosen = chosen.for_borders(layout.borders)
+            held = hand_out(net, measurements, chosen, self.transport, **options)
+        chosen, ranks = chosen.for_borders(held.layout.borders), self.transport.size
         self.context = Context(
-            name, chosen, layout, self.transport.size, simulated, tuple(notes), study
+            held.case, chosen, held.layout, ranks, held.simulated, held.notes, held.study
         )
-        self._parts = parts
+        self._parts, self._rows_of = held.parts, held.rows
         self._collect = collect if collect is not None else _SPLIT if self.is_split else TABLES
-        self._runner = Runner(parts, layout, placement, chosen, self.transport, not leader_only)
+        self._runner = Runner(
+            held.parts, held.layout, held.placement, chosen, self.transport, not leader_only
+        )
 
     def solve(
         self,
@@ -248,13 +212,3 @@ class Estimator:
 def estimate(net: Any, measurements: Any = None, **options: Any) -> Estimate:
     """Estimate the state of `net` once. The options are `Estimator`'s."""
     return Estimator(net, measurements, **options).solve()
-
-
-def _balance(layout: Layout, ranks: int) -> list[int]:
-    """Each area's rank: its own number if ranks suffice, else the least loaded, largest first."""
-    placement, load = list(range(len(layout.sizes))), [0] * ranks
-    if len(placement) > ranks:
-        for area in sorted(placement, key=lambda area: -layout.sizes[area]):
-            placement[area] = load.index(min(load))
-            load[placement[area]] += layout.sizes[area]
-    return placement

@@ -8,6 +8,7 @@ import numpy as np
 
 from gridest.core.errors import InputError
 from gridest.core.membership import RankLost
+from gridest.core.progress import progress
 from gridest.core.transport import Transport
 from gridest.power.area import Area, Switches
 from gridest.power.outcome import Outcome
@@ -19,6 +20,7 @@ from gridest.power.team import Team, connected_groups
 
 TABLES = ("bus", "branches", "meters", "trace", "counts")
 END = "their end"
+_QUICK = 2000  # nodes that one area solves in a blink, where a progress bar would only cost time
 
 
 class Request(NamedTuple):
@@ -122,7 +124,11 @@ class Runner:
         findings = Findings(silent=[a for a in range(count) if a not in live])
         for team in self._teams:
             team.begin(request.variances, trace="trace" in request.collect)
-            verdict, outcomes = estimate_scan(team, request.warm)
+            if team.sweep.alone and team.size < _QUICK:
+                verdict, outcomes = estimate_scan(team, request.warm)
+            else:
+                with progress(None, "steps") as team.bar:
+                    verdict, outcomes = estimate_scan(team, request.warm)
             findings.verdicts.append(verdict)
             findings.outcomes += outcomes
             for area, sent in zip(team.areas, team.bytes_sent, strict=True):

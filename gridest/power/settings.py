@@ -9,7 +9,7 @@ from gridest.core.errors import InputError, unknown
 
 MODELS = ("ac", "dc")
 BAD_DATA = ("remove", "keep", "huber")
-CORE_METHODS = ("exact-diffusion", "extra", "gradient-tracking", "aug-dgm")
+CORE_METHODS = ("exact-diffusion", "extra", "primal-dual", "gradient-tracking", "aug-dgm")
 METHODS = ("ci", "sweep", "central", "textbook", "online", *CORE_METHODS)
 LARGEST_CI_BORDER = 400  # nodes; `ci` keeps a matrix on the whole border in every area
 _ROUND_LIMITS = {"textbook": 2000} | dict.fromkeys(CORE_METHODS, 50_000)

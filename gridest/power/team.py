@@ -8,6 +8,7 @@ import numpy as np
 
 from gridest.core.graph import Graph
 from gridest.core.network import Network
+from gridest.core.progress import Progress
 from gridest.core.relay import Relay, Tree
 from gridest.core.transport import Transport
 from gridest.power.area import Area
@@ -72,6 +73,7 @@ class Team:
         self.sweep = Sweep(self.relay, self.borders)
         self.answers_for = [self._answers_for(area, layout) for area in self.areas]
         self.census: Census | None = None
+        self.bar: Progress | None = None
         self.warm = False  # the state is a converged estimate
         self.drift = np.inf  # how far the state has moved since the last factorization
         self.take_scan: Callable[[], None] | None = None  # the online method, once it runs
@@ -113,8 +115,10 @@ class Team:
         self.relay.last_round = np.inf if rounds is None else self._before[0] + rounds
 
     def record(self) -> None:
-        """Note the areas' states, for the plot of gaps by round."""
+        """Count a step, and note the areas' states for the plot of gaps by round."""
         self._calls += 1
+        if self.bar:
+            self.bar.update()
         if self._tracing and self._calls % self._stride == 0:
             self.trace.append(self.moments())
             if len(self.trace) > max(200, _TRACE_NUMBERS * len(self.members) // self.size):

@@ -59,7 +59,9 @@ def summary_text(result: LearningResult) -> str:
     return "\n".join(map(printable, lines))
 
 
-def write_results(result: LearningResult, out: str | Path, models: bool = False) -> None:
+def write_results(
+    result: LearningResult, out: str | Path, models: bool = False, command: str = ""
+) -> None:
     """Write the tables, the summary, the plots and, if wanted, every node's weights."""
     from gridest.report.figures import encoded  # matplotlib is slow to import
     from gridest.report.learning_page import learning_page
@@ -69,7 +71,7 @@ def write_results(result: LearningResult, out: str | Path, models: bool = False)
     files["summary.json"] = (json.dumps(result.summary(), indent=2) + "\n").encode()
     for name, draw in FIGURES.items():
         files[f"{name}.png"] = encoded(draw(result), "png", dpi=110)
-    files["report.html"] = learning_page(result)
+    files["report.html"] = learning_page(result, command)
     if models:
         states = [result.module(node).state_dict() for node in range(len(result.graph))]
         content = io.BytesIO()

@@ -15,7 +15,7 @@ from gridest.power.inputs.power_flow import Dispatch
 BUS_I, BUS_TYPE, PD, QD, GS, BS, BUS_AREA, VM, VA, BASE_KV, ZONE = range(11)
 F_BUS, T_BUS, BR_R, BR_X, BR_B, RATE_A, _, _, TAP, SHIFT, BR_STATUS = range(11)
 GEN_BUS, PG, QG, _, _, VG, _, GEN_STATUS = range(8)
-DC_STATUS, DC_PF, DC_PT, DC_QF, DC_QT = range(2, 7)
+DC_STATUS, DC_QT = 2, 6
 PQ, PV, REF, ISOLATED = 1, 2, 3, 4
 
 

@@ -8,14 +8,13 @@ recursion and averages for several accelerated rounds in each.
 
 import math
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count
 
 import numpy as np
 
 from gridest import algorithms
 from gridest.core import State, Task, iterate
 from gridest.core.draws import Draws
-from gridest.core.progress import progress
 from gridest.power.kernel.system import LOG_VOLTAGE_BOUNDS
 from gridest.power.methods.fronts import Front
 from gridest.power.methods.newton import (
@@ -120,7 +119,13 @@ class BorderTask(Task):
             yield state
 
 
-_STEPS = {"exact-diffusion": 1.0, "extra": 0.5, "gradient-tracking": 0.1, "aug-dgm": 0.5}
+_STEPS = {
+    "exact-diffusion": 1.0,
+    "extra": 0.5,
+    "primal-dual": 0.25,
+    "gradient-tracking": 0.1,
+    "aug-dgm": 0.5,
+}
 
 
 def fit(team: Team) -> Fit:
@@ -136,9 +141,10 @@ def fit(team: Team) -> Fit:
     task = BorderTask(team)
     states, window = task.steps(method), 1 if method == "ci" else _WINDOW
     moved, reach = math.inf, 1e-5 if team.census.stiff else 1e-2
-    with progress(None, "iterating") as bar, curvature(team) as use_curvature:
+    with curvature(team) as use_curvature:
         for iteration in range(1, 1 + iterations(team)) if method == "ci" else count(1):
-            bar.update(sum(1 for _ in islice(states, window)))
+            for _ in range(window):
+                next(states)
             relearn = robust or team.systems[0].damping > 0 or (not linear and moved > reach)
             previous, (moved, _) = moved, task.agree(relearn)
             if not moved < 1e6:

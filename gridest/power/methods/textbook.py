@@ -12,7 +12,6 @@ from gridest import algorithms
 from gridest.core import Task, iterate
 from gridest.core.draws import Draws
 from gridest.core.errors import InputError
-from gridest.core.progress import progress
 from gridest.power.kernel.system import LOG_VOLTAGE_BOUNDS, System
 from gridest.power.methods.newton import Fit, inspect
 from gridest.power.team import Team
@@ -61,11 +60,9 @@ def fit(team: Team) -> Fit:
     relay.afford(closing)
     last = relay.last_round - closing
     states = iterate(task, algorithm, team.network, start)
-    with progress(int(last - team.network.rounds), "iterating") as bar:
-        while team.network.rounds < last:
-            task.follow(next(states)["models"])
-            team.record()
-            bar.update()
+    while team.network.rounds < last:
+        task.follow(next(states)["models"])
+        team.record()
     relay.last_round = math.inf
     totals, sizes = inspect(team, variances=False)
     left = relay.largest([np.array([size]) for size in sizes])[0]
