@@ -142,7 +142,8 @@ class MpiTransport(Transport):
         leaving = self._membership.leave(self.members, _LEAVING_SECONDS)
         if leaving[0] == self.rank:
             super().leave(status, last_words)
-        if len(leaving) == self.size and not self._membership.epoch:
+        # After Ctrl-C, MPICH's launcher sometimes takes an orderly exit for a crash.
+        if len(leaving) == self.size and not self._membership.epoch and status != 130:
             return status
         if leaving[0] != self.rank:
             time.sleep(_LEAVING_SECONDS)  # let the first rank speak

@@ -1,6 +1,7 @@
 """One control area at work: its scan of meter values, and which of them count."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -135,12 +136,23 @@ class Area:
             system.target = target.reshape(-1, 2)
         system.advance(size)
 
+    @contextmanager
+    def softened(self, weight: float) -> Iterator[None]:
+        """Treat the stiff channels as ordinary readings of this weight, for a while."""
+        usual = self.system.weight, self._stiff_sites
+        self.system.weight = np.where(self.stiff.reshape(-1, 2), weight, self.system.weight)
+        self._stiff_sites = self._stiff_sites[:0]
+        try:
+            yield
+        finally:
+            self.system.weight, self._stiff_sites = usual
+
     def starting_problem(self, typical_weight: float) -> System:
         """The linear problem for this scan. Its factor does not depend on the values."""
         sites, value = self.sites, self.value.reshape(-1, 2)
         if self.start is None:
             weight = self.system.weight.copy()
-            weight.ravel()[self.stiff] = 100 * typical_weight
+            weight.ravel()[self.stiff] = typical_weight
             # The model takes each shunt at 1 pu, which may be a fifth off.
             weight /= 1 + weight * abs(0.2 * sites.shunt[:, None]) ** 2
             # A measured angle is known only up to a whole turn, so it has little say here.

@@ -19,4 +19,6 @@ def fit_scan(team: Team, cold: bool, cap: float = math.inf) -> Fit:
         if team.settings.model == "ac":
             newton.start(team)
             team.drift = math.inf
+            if team.census and team.census.stiff:
+                newton.approach(team)
     return newton.gauss_newton(team) if team.by_sweeps else consensus.fit(team)

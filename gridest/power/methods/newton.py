@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from gridest.power.kernel.system import System
@@ -76,18 +76,29 @@ def curvature(team: Team) -> Iterator[Callable[[float], None]]:
         switch(0.0)
 
 
+def approach(team: Team) -> None:
+    """Come close with zero injections as ordinary meters: from afar, stiff ones lead astray."""
+    assert team.census is not None
+    with ExitStack() as stack:
+        for area in team.areas:
+            stack.enter_context(area.softened(team.census.typical_weight))
+        stack.enter_context(team.experimenting())
+        _iterate(team, stack.enter_context(curvature(team)), tol=1e-3)
+    team.drift = math.inf
+
+
 def gauss_newton(team: Team) -> Fit:
     """Iterate from the current state until the error that remains is within the tolerance."""
     with curvature(team) as use_curvature:
-        fit = _iterate(team, use_curvature)
+        fit = _iterate(team, use_curvature, team.settings.tol)
     if team.spreads and not fit.failure and team.systems[0].variances is None:
         inspect(team)
     return fit
 
 
-def _iterate(team: Team, use_curvature: Callable[[float], None]) -> Fit:
+def _iterate(team: Team, use_curvature: Callable[[float], None], tol: float) -> Fit:
     assert team.census is not None
-    tol, linear, first = team.settings.tol, team.settings.model == "dc", team.systems[0]
+    linear, first = team.settings.model == "dc", team.systems[0]
     always_fresh = first.cap < math.inf or (team.spreads and not linear)
     # How far an old factor serves. Heavy zero-injection rows magnify its error.
     reach = 1e-6 if team.census.stiff else 6e-3
