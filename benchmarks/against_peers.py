@@ -1,5 +1,6 @@
 """The estimator against power-grid-model and pandapower, on the same work in the same run."""
 
+import ctypes
 import sys
 import tempfile
 from pathlib import Path
@@ -14,8 +15,8 @@ from common import (
     moving_scans,
     ms,
     on_ranks,
-    peak_memory,
     race,
+    resident_peak,
     row,
     voltages,
 )
@@ -98,7 +99,7 @@ def tables():
         _tables(name)
 
 
-def _tables(name):
+def _contenders(name):
     net = getattr(pandapower.networks, name)()
     net.measurement = simulate(case(name)).table.astype({"element": "uint32"})
 
@@ -107,8 +108,27 @@ def _tables(name):
         return result.bus, result.branches, result.meters
 
     runs = [lambda: pandapower_estimate(net, tolerance=TOL), lambda: ours("central")]
-    runs.append(lambda: ours(None))
-    times, memory = race(*runs), [peak_memory(run) for run in runs]
+    return net, ours, [*runs, lambda: ours(None)]
+
+
+def _added_memory(name, side):
+    """In MB, in a fresh process. Pages that are asked for but never touched do not count."""
+    return float(on_ranks(1, Path(sys.executable).name, __file__, name, str(side)))
+
+
+def _measure_memory(name, side):
+    _contenders("case14")[2][side]()  # imports and compilation are not the estimate's
+    run = _contenders(name)[2][side]
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_peak()
+    run()
+    print(resident_peak() - before)
+
+
+def _tables(name):
+    net, ours, runs = _contenders(name)
+    times, memory = race(*runs), [_added_memory(name, side) for side in range(3)]
     for index, method in ((1, "central"), (2, None)):
         assert abs(ours(method)[0].vm_pu - net.res_bus_est.vm_pu).max() < 1e-8
         cells = ms(times[index]), ms(times[0]), f"{times[0] / times[index]:.1f}x"
@@ -139,3 +159,7 @@ def command():
     header(command.__doc__, "Command", "time", "against the script")
     for label, time in zip(runs, times, strict=True):
         row(label, ms(time), f"{time / times[0]:.2f}")
+
+
+if __name__ == "__main__":
+    _measure_memory(sys.argv[1], int(sys.argv[2]))

@@ -1,6 +1,7 @@
 """What the estimation benchmarks share: cases, timing and tables."""
 
 import logging
+import re
 import subprocess
 import sys
 import time
@@ -50,6 +51,11 @@ def peak_memory(work):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def resident_peak():
+    """This process's, in MB. Not from `getrusage`, whose peak is inherited from the parent."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
 def moving_scans(name, meters, count, swing=0.05):

@@ -1,7 +1,6 @@
 """Large grids, growth stage by stage, and convergence on every public case."""
 
 import json
-import re
 import sys
 import tempfile
 import time
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import case, header, ms, on_ranks, peak_memory, race, row, source
+from common import case, header, ms, on_ranks, peak_memory, race, resident_peak, row, source
 
 import gridest
 from gridest.core.transport import Transport
@@ -40,8 +39,7 @@ def _one_large(name):
     gap = max(result.gaps.worst())
     assert result.trusted and gap < 1e-8
     cells = [len(result.context.layout.names), result.method, result.iterations, result.rounds]
-    # Not `getrusage`, whose peak a process inherits from its parent.
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
+    peak = resident_peak() / 1e3
     print(json.dumps([*cells, f"{gap:.0e}", ms(time.perf_counter() - start), f"{peak:.2f} GB"]))
 
 

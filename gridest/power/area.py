@@ -68,7 +68,7 @@ class Area:
         missing = np.isnan(self.value)
         if missing.tobytes() != self.missing.tobytes():
             self.missing, self.changed = missing, True
-        self.value[missing] = 0
+        np.putmask(self.value, missing, 0)
         if len(self._magnitudes):  # noise can take a small current below zero
             self.value[self._magnitudes] = self.value[self._magnitudes].clip(min=0)
         branches = self.part.grid.branches

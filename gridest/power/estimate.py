@@ -228,6 +228,8 @@ class Estimate:
             pieces = self.findings.pieces(name)
             if not pieces:
                 raise GridestError(f"this rank holds no part of the {name} table")
+            if len(pieces) == 1 and not self.findings.silent:
+                return self._tables.setdefault(name, pieces[0])
             table = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
             rows = np.argsort(table["order"], kind="stable")
             if name == "bus" and self.findings.silent:

@@ -161,7 +161,7 @@ class Estimator:
             raise InputError(f"values must be numbers: {error}") from None
         if numbers.shape != (rows,):
             raise InputError(f"expected {rows} values, one for each row, not shape {numbers.shape}")
-        if np.isinf(numbers).any():
+        if np.count_nonzero(np.isinf(numbers)):
             raise InputError(f"the value for row {np.isinf(numbers).argmax()} is infinite")
         return numbers
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gridest.core.relay import OutOfRounds
 from gridest.power.diagnosis.bad_data import Doubt, Removals
-from gridest.power.diagnosis.causes import find_cause
+from gridest.power.diagnosis.causes import find_cause, needs_cause
 from gridest.power.diagnosis.observability import look_again
 from gridest.power.diagnosis.treatment import Treated, treat
 from gridest.power.methods.fit import fit_scan
@@ -49,7 +49,7 @@ def estimate_scan(team: Team, warm: bool) -> tuple[Verdict, list[Outcome]]:
     except OutOfRounds:
         team.drift, treated = math.inf, _failed(f"it stopped short after {team.rounds} rounds")
     outcomes, team.warm = _outcomes(team, treated), treated.sound
-    if treated.fit.iterations and not treated.cause:
+    if treated.fit.iterations and not treated.cause and needs_cause(team, treated):
         treated = treated._replace(cause=find_cause(team, treated))
         for outcome, moment in zip(outcomes, team.moments(), strict=True):
             outcome.charge(moment)

@@ -76,6 +76,13 @@ _MISTAKES: dict[str, Callable[[Area], np.ndarray]] = {
 }
 
 
+def needs_cause(team: Team, treated: Treated) -> bool:
+    """Whether anything can be amiss. Most scans need no closer look."""
+    assert team.census is not None
+    can_hide_a_mistake = team.census.idle or team.settings.model == "dc"
+    return can_hide_a_mistake or not treated.sound or bool(treated.removals.rows)
+
+
 def find_cause(team: Team, treated: Treated) -> str:
     """The mistake whose undoing gives a sound fit with the fewest meters lost, and under half."""
     assert team.census is not None

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order, shortest_path
 from gridest.power.inputs.arrays import components, flags
 
 MAX_TRIES = 48
-TRIED_VERTICES = 16_000  # in all tries together, so a large grid gets few
+TRIED_VERTICES = 6_000  # in all tries together, so a large grid gets few
 
 
 def partition(edges: np.ndarray, size: int, count: int, seed: int) -> np.ndarray:

@@ -41,7 +41,6 @@ class Factor:
         self.block = np.zeros((len(pattern.row), 4))
         self.dropped = np.zeros((pattern.size, 2), bool)  # unknowns that nothing determines
         self._inverse = np.empty((pattern.size, 4))
-        self._shape = (pattern.start, pattern.row, pattern.count)
 
     @property
     def condensed(self) -> np.ndarray:
@@ -58,15 +57,17 @@ class Factor:
         self, sides: np.ndarray, scaled: np.ndarray, radius: float = np.inf
     ) -> tuple[float, float]:
         """Condense right-hand sides in place. Return the drop in cost and the largest move."""
-        return blocks.forward(*self._shape, self.block, self._inverse, sides, scaled, radius)
+        p, inverse = self.pattern, self._inverse
+        return blocks.forward(p.start, p.row, p.count, self.block, inverse, sides, scaled, radius)
 
     def backward(self, solution: np.ndarray) -> float:
         """Complete one row of `scaled`, whose kept part is set. Return its largest entry."""
-        return blocks.backward(*self._shape, self.block, solution)
+        p = self.pattern
+        return blocks.backward(p.start, p.row, p.count, self.block, solution)
 
     def covariance(self, of_kept: np.ndarray) -> np.ndarray:
         """The whole system's inverse on this pattern, from its part on the kept nodes."""
-        selected = np.zeros_like(self.block)
-        selected[self.pattern.kept_blocks] = of_kept
-        blocks.select_inverse(*self._shape, self.block, self._inverse, selected)
+        p, selected = self.pattern, np.zeros_like(self.block)
+        selected[p.kept_blocks] = of_kept
+        blocks.select_inverse(p.start, p.row, p.count, self.block, self._inverse, selected)
         return selected

@@ -35,6 +35,7 @@ class System:
         self.residual = np.zeros((len(sites), 2))
         self.jacobian = np.empty((len(sites.node), 2), complex)  # as of the last factorization
         self.factor = Factor(sites.pattern)
+        self.factor_is_final = False  # for a linear model whose weights will not change
         self.pull = np.zeros((1, size), complex)  # Hᵀ W r, condensed onto the border
         self.step = np.zeros((1, size), complex)
         self.border = slice(sites.pattern.count, size)
@@ -49,16 +50,16 @@ class System:
 
     def evaluate(self, differentiate: bool = False) -> None:
         """Update `residual`, `pull`, `cost` and `worst` at the current state."""
-        s = self.sites
+        s, (y, offset, linear) = self.sites, self.model
         self.cost, self.worst = equations.evaluate(
-            *(s.kind, s.start, s.node, s.own, *self.model),
-            *(self.state, self.target, self.weight, self.cap, self.residual, self.pull[0]),
-            self.jacobian if differentiate else _NO_JACOBIAN,
-        )
+            s.kind, s.start, s.node, s.own, y, offset, linear, self.state, self.target, self.weight,
+            self.cap, self.residual, self.pull[0], self.jacobian if differentiate else _NO_JACOBIAN,
+        )  # fmt: skip
 
     def condense(self, refactor: bool) -> None:
         """Linearise, and eliminate the interior. An old factor gives the same fixed point."""
-        self.evaluate(differentiate=refactor)
+        refactor = refactor and not self.factor_is_final
+        self.evaluate(refactor)
         if refactor:
             self._assemble()
             self.lost = self.factor.factorize(self.floor)

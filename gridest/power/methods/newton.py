@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from gridest.power.kernel.system import System
 from gridest.power.methods.sweep import Totals
 from gridest.power.team import Team
@@ -36,16 +38,12 @@ def remaining_error(step: float, rate: float) -> float:
 def start(team: Team) -> list[System]:
     """Begin an AC estimate from one linear solve on the measurements. Return its systems."""
     assert team.census is not None
-    refactor = not team.sweep.alone or team.areas[0].start is None
     systems = [area.starting_problem(team.census.typical_weight) for area in team.areas]
-    team.sweep.solve(systems, refactor)
+    team.sweep.solve(systems, refactor=True)
     for area, system in zip(team.areas, systems, strict=True):
-        system.state = system.state + system.step[0]
-        area.system.state = system.state
-        if abs(system.state.real).max() > _START_BOUND:
-            area.system.state = (
-                system.state.real.clip(-_START_BOUND, _START_BOUND) + 1j * system.state.imag
-            )
+        system.state, system.factor_is_final = system.state + system.step[0], True
+        area.system.state = state = system.state.copy()
+        state.real = np.minimum(np.maximum(state.real, -_START_BOUND), _START_BOUND)
     team.record()
     return systems
 
@@ -113,11 +111,8 @@ def _iterate(team: Team, use_curvature: Callable[[float], None], tol: float) -> 
         size = totals.seen if team.sweep.alone else max(totals.seen, totals.moved * rate)
         return size, max(rate, size / (totals.moved + 1e-300))
 
-    def settles(totals: Totals) -> bool:
-        return remaining_error(*progress(totals)) <= tol
-
     def spreads(totals: Totals) -> bool:
-        return team.spreads and not first.damping and settles(totals)
+        return team.spreads and not first.damping and remaining_error(*progress(totals)) <= tol
 
     for iteration in range(1, 1 + iterations(team)):
         refactor = always_fresh or first.damping > 0 or team.drift > reach
@@ -145,7 +140,7 @@ def _iterate(team: Team, use_curvature: Callable[[float], None], tol: float) -> 
             return Fit(failure, max(totals.cost - totals.decrement, 0), totals.worst, iteration)
         if not linear:
             slow = previous is not None and rate > 0.1
-            team.drift += math.inf if slow else min(size, max(totals.seen, 1.0))
+            team.drift += math.inf if slow else size
             if first.damping or (slow and refactor and totals.decrement < totals.cost / 20):
                 use_curvature(caution * min(size, 1.0))  # vanishes with the steps
                 caution = max(caution / 2, 0.1)
