@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import tempfile
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -79,10 +80,10 @@ def stream(name="case2869pegase", count=192):
         runs = {
             "peer, one thread": lambda: peer.solve(TOL, update_data=batch),
             "peer, two threads": lambda: peer.solve(TOL, update_data=batch, threading=2),
-            "`solve(warm_start=True)`": lambda: [ours.solve(scan, True) for scan in values],
-            "`stream` from a DataFrame": lambda: list(ours.stream(frame)),
+            "`solve(warm_start=True)`": lambda: deque((ours.solve(v, True) for v in values), 0),
+            "`stream` from a DataFrame": lambda: deque(ours.stream(frame), 0),
             "the same, reading each bus table": lambda: [voltages(e) for e in ours.stream(frame)],
-            "`stream` from a CSV file": lambda: list(ours.stream(file)),
+            "`stream` from a CSV file": lambda: deque(ours.stream(file), 0),
         }
         times = race(*runs.values())
     header(stream.__doc__, "", "scans/s", "against one thread", "against two")

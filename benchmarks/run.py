@@ -30,6 +30,7 @@ SECTIONS = {
     "large": scale.large,
     "stages": scale.stages,
     "growth": scale.growth,
+    "long-stream": scale.long_stream,
     "convergence": scale.convergence,
     "core": script("core.py"),
     "learn": script("learn_speed.py"),

@@ -1,6 +1,7 @@
 """Large grids, growth stage by stage, and convergence on every public case."""
 
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import case, header, ms, on_ranks, peak_memory, race, resident_peak, row, source
+from common import HERE, case, header, ms, on_ranks, peak_memory, race, resident_peak, row, source
 
 import gridest
 from gridest.core.transport import Transport
@@ -114,6 +115,31 @@ def growth():
         runs = work(1), work(10)
         (few, many), (small, big) = race(*runs), map(peak_memory, runs)
         row(label, ms(few), f"{many / few:.1f}x", f"{small:.0f} MB", f"{big / small:.1f}x")
+
+
+def long_stream():
+    """The command's peak memory on case118, with `--scans` and `--out`."""
+    header(long_stream.__doc__, "Scans", "time", "memory")
+    table = simulate(case("case118"), noise=0).table
+    table["name"] = [f"m{index}" for index in range(len(table))]
+    script = (
+        f"import atexit, sys; sys.path[:0] = [{str(HERE)!r}]; import common, gridest.cli;"
+        "atexit.register(lambda: print(common.resident_peak())); gridest.cli.main()"
+    )
+    with tempfile.TemporaryDirectory() as name:
+        table.to_csv(meters := Path(name) / "meters.csv", index=False)
+        for count in (1000, 10_000):
+            values = np.random.default_rng(0).normal(
+                table.value, table.std_dev, (count, len(table))
+            )
+            frame = pd.DataFrame(values.round(6), columns=table.name).rename_axis("time")
+            frame.to_csv(scans := Path(name) / "values.csv")
+            options = ["--measurements", meters, "--scans", scans, "--out", Path(name) / "out"]
+            command = [sys.executable, "-c", script, "case118", "--method", "central", *options]
+            start = time.perf_counter()
+            printed = subprocess.run(command, capture_output=True, text=True).stdout
+            assert f"{count} scans" in printed
+            row(count, ms(time.perf_counter() - start), f"{float(printed.split()[-1]):.0f} MB")
 
 
 def convergence():

@@ -110,7 +110,7 @@ class Area:
         weight[self.exact] = np.inf
         weight[~self.used] = 0
         self.stiff = (weight > self.stiff_weight) & self.is_injection
-        self._stiff_sites = np.unique(np.flatnonzero(self.stiff) // 2)
+        self._stiff_sites = np.flatnonzero(self.stiff[::2] | self.stiff[1::2])
         shortfall = 1 - self.stiff_weight / np.maximum(weight, self.stiff_weight)
         self._shortfall = (shortfall * self.stiff).reshape(-1, 2)[self._stiff_sites]
         weight[self.stiff] = self.stiff_weight
@@ -161,7 +161,8 @@ class Area:
                 (sites.kind == CURRENT) & (weight[:, 0] * weight[:, 1] > 0)
             )
             self._angles = np.flatnonzero((sites.kind == VOLTAGE) & (weight[:, 1] > 0))
-            self._oriented = np.isin(sites.at[self._phasors], sites.at[self._angles])
+            angles_at = np.bincount(sites.at[self._angles], minlength=len(self.node_ids))
+            self._oriented = angles_at[sites.at[self._phasors]] > 0
             phasor_weight = weight[self._phasors, 0] * np.where(self._oriented, 1, 1e-6)
             weight[sites.kind == CURRENT] = 0
             weight[self._phasors] = phasor_weight[:, None]

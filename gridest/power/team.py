@@ -17,6 +17,7 @@ from gridest.power.methods.sweep import Sweep
 from gridest.power.parts import Layout
 from gridest.power.settings import Settings
 
+_ALONE = Graph(1)
 _TRACE_NUMBERS = 2_000_000  # for each area; past it, every other round is forgotten
 
 
@@ -62,7 +63,7 @@ class Team:
         self.size = sum(layout.sizes)
         self.shares_border = len(members) > 1 and any(map(len, self.borders))
         self.network = Network(
-            Graph(len(members), links),
+            Graph(len(members), links) if len(members) > 1 else _ALONE,
             weights="metropolis" if settings.method in ("central", "sweep") else "fastest",
             channel=settings.channel(),
             transport=transport,

@@ -244,6 +244,12 @@ def test_an_open_line_is_named_although_its_neighbours_take_the_misfit(line):
         assert f"status of line {line} looks" in run("case118", meters, method).problems[0]
 
 
+def test_a_wrong_status_is_found_among_other_gross_errors():
+    net, meters = spoil("line 30 looks wrong; the grid has it in")
+    result = gridest.estimate(net, with_errors(meters, range(200, 1000, 80)), method="sweep")
+    assert "status of line 30" in result.problems[0]
+
+
 def test_meters_on_a_line_that_the_grid_has_out_of_service_are_heard():
     net, meters = pandapower.networks.case14(), table("case14")
     net.line.loc[0, "in_service"] = False

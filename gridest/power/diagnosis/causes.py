@@ -1,5 +1,6 @@
 """Mistakes that spoil many meters at once. Each is put to the test by estimating without it."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ def needs_cause(team: Team, treated: Treated) -> bool:
 
 
 def find_cause(team: Team, treated: Treated) -> str:
-    """The mistake whose undoing gives a sound fit with the fewest meters lost, and under half."""
+    """The mistake whose undoing gives a sound fit with the fewest meters lost, if clearly fewer."""
     assert team.census is not None
     bad, given = len(treated.removals.rows), _as_given(team, "")
     try:
@@ -96,10 +97,13 @@ def find_cause(team: Team, treated: Treated) -> str:
         causes = _likely_causes(team, treated.sound)
         if treated.fit.failure and not team.by_sweeps:
             causes.insert(0, _as_given(team, f"too hard for {team.method}; sweep converges"))
-        allowance = max(bad - 1, 0) // 2 if treated.sound else bad_data.allowance(team) // 2
-        found = ""
+        fewer = max(bad - 3, (bad - 1) // 2, 0)
+        allowance = fewer if treated.sound else bad_data.allowance(team) // 2
+        found, misfit = "", math.inf if treated.sound or treated.fit.failure else treated.fit.cost
         for cause in causes:
-            if allowance >= 0 and (lost := _lost_without(team, cause, allowance)) <= allowance:
+            if allowance < 0:
+                break
+            if (lost := _lost_without(team, cause, allowance, misfit)) <= allowance:
                 found, allowance = cause.text, lost - 1
         if causes:
             _assume(team, given)
@@ -122,12 +126,13 @@ def _assume(team: Team, cause: Cause) -> None:
     team.warm = False
 
 
-def _lost_without(team: Team, cause: Cause, allowance: int) -> int:
+def _lost_without(team: Team, cause: Cause, allowance: int, misfit: float) -> int:
     """The readings that must go once the mistake is undone; past `allowance` if no fit is sound."""
     _assume(team, cause)
     with team.experimenting():
         fit = fit_scan(team, cold=True)
-        treated = None if fit.failure else clean(team, fit, allowance, passes=3)
+        hopeless = fit.failure or fit.cost > misfit
+        treated = None if hopeless else clean(team, fit, allowance, passes=3)
     return len(treated.removals.rows) if treated and treated.sound else allowance + 1
 
 
@@ -175,13 +180,18 @@ def _value_causes(team: Team, misfits: list[np.ndarray], explained: bool) -> Ite
 
 def _branch_causes(team: Team, misfits: list[np.ndarray], limit: float) -> Iterator[Cause]:
     """Branches whose meters deny their status, and unmetered ones with misfit at both ends."""
-    scores = []
+    scores, counts = [], []
     for area, misfit in zip(team.areas, misfits, strict=True):
         power = np.where(area.kind == POWER, abs(misfit), 0)
         at = area.node_at[np.repeat(area.sites.at, 2)]
         scores.append(np.bincount(at, power, len(area.node_ids)).astype(float))
-    scores = _across_borders(team, scores)
-    nearby = _across_borders(team, list(map(_spread, team.areas, scores)))
+        counts.append(np.bincount(at, power > 0, len(area.node_ids)))
+    scores, nearby = _across_borders(team, scores), []
+    for area, score, count in zip(team.areas, scores, counts, strict=True):
+        ends, clustered = area.part.grid.branches.node[area.in_service], count > 1
+        clustered[ends[score[ends].all(1)]] = True  # a lone misfit is just a bad meter
+        nearby.append(_spread(area, score * clustered))
+    nearby = _across_borders(team, nearby)
 
     lists = []
     for area, score, near in zip(team.areas, scores, nearby, strict=True):

@@ -101,12 +101,16 @@ class _Directory:
 
     def __init__(self, rows: Rows, grid: Grid, ignore_unknown: bool) -> None:
         self.size = len(rows)
-        self.keys = {key: row for row, key in enumerate(_keys(rows))}
-        self._grid, self._ignore_unknown = grid, ignore_unknown
+        self._rows, self._grid, self._ignore_unknown = rows, grid, ignore_unknown
         self._names: dict[str, list[int]] = {}
-        for row in np.flatnonzero(rows.name != "").tolist():
-            self._names.setdefault(str(rows.name[row]), []).append(row)
+        for row, name in enumerate(rows.name.tolist()):
+            if name:
+                self._names.setdefault(name, []).append(row)
         self._branches: dict[str, pd.Series] = {}
+
+    @cached_property
+    def keys(self) -> dict[str, int]:
+        return {key: row for row, key in enumerate(_keys(self._rows))}
 
     @cached_property
     def _folded(self) -> dict[str, list[int]]:

@@ -18,9 +18,11 @@ def elimination_order(grid: Grid, meters: Meters, last: Array) -> Array:
     start, row = gain_graph(ends[ends[:, 0] >= 0].astype(np.uint32), injects, last)
     values = np.ones(len(row))
     values[start[:-1]] = 1e9
+    matrix = csc_array((values, row, start), shape=(size, size))
+    matrix.has_canonical_format = True  # no repeats; SuperLU needs no order within a column
     # SciPy offers SuperLU's ordering only with a factorization, so ask for one that keeps nothing.
     rank = spilu(
-        csc_array((values, row, start), shape=(size, size)),
+        matrix,
         drop_tol=1,
         fill_factor=1,
         drop_rule="basic",

@@ -39,7 +39,7 @@ class Sites:
         place_of_end[self._ends] = np.arange(len(ends))
 
         at, summed = part.position[readings.node], readings.branch == ALL_BRANCHES
-        branch = readings.branch.clip(min=0)
+        branch = np.maximum(readings.branch, 0)
         first = first_at[at]
         if len(ends):
             one_end = place_of_end[2 * branch + (node_of_end[2 * branch] != at)]

@@ -19,7 +19,7 @@ from gridest.power.kernel.system import LOG_VOLTAGE_BOUNDS
 from gridest.power.methods.fronts import Front
 from gridest.power.methods.newton import (
     Fit,
-    curvature,
+    damp,
     gauss_newton,
     inspect,
     iterations,
@@ -141,21 +141,20 @@ def fit(team: Team) -> Fit:
     task = BorderTask(team)
     states, window = task.steps(method), 1 if method == "ci" else _WINDOW
     moved, reach = math.inf, 1e-5 if team.census.stiff else 1e-2
-    with curvature(team) as use_curvature:
-        for iteration in range(1, 1 + iterations(team)) if method == "ci" else count(1):
-            for _ in range(window):
-                next(states)
-            relearn = robust or team.systems[0].damping > 0 or (not linear and moved > reach)
-            previous, (moved, _) = moved, task.agree(relearn)
-            if not moved < 1e6:
-                return Fit("the iteration diverged", math.nan, math.nan, iteration)
-            rate = moved / previous if 0 < previous < math.inf else 1.0
-            if remaining_error(moved, max(rate, 0.1)) <= tol:
-                break
-            if team.systems[0].damping or (method == "ci" and iteration > 3 and rate > 0.1):
-                use_curvature(10 * moved)
-        else:
-            return Fit(f"still moving after {iteration} steps", math.nan, math.nan, iteration)
+    for iteration in range(1, 1 + iterations(team)) if method == "ci" else count(1):
+        for _ in range(window):
+            next(states)
+        relearn = robust or team.systems[0].damping > 0 or (not linear and moved > reach)
+        previous, (moved, _) = moved, task.agree(relearn)
+        if not moved < 1e6:
+            return Fit("the iteration diverged", math.nan, math.nan, iteration)
+        rate = moved / previous if 0 < previous < math.inf else 1.0
+        if remaining_error(moved, max(rate, 0.1)) <= tol:
+            break
+        if team.systems[0].damping or (method == "ci" and iteration > 3 and rate > 0.1):
+            damp(team, 10 * moved)
+    else:
+        return Fit(f"still moving after {iteration} steps", math.nan, math.nan, iteration)
     totals = inspect(team, team.variances)[0]
     failure = "it ended on a bound" if totals.seen > max(100 * tol, 1e-7) else ""
     return Fit(failure, totals.cost, totals.worst, iteration)

@@ -9,6 +9,8 @@ from gridest.power.team import Team
 
 def fit_scan(team: Team, cold: bool, cap: float = math.inf) -> Fit:
     """Least squares, or Huber's estimate with a finite `cap`."""
+    if team.systems[0].damping:
+        newton.damp(team, 0.0)
     for area in team.areas:
         area.aim(cold)
         area.system.cap = cap

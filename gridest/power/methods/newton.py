@@ -1,8 +1,7 @@
 """Gauss-Newton by sweeps: the method `sweep`, and with one area `central`."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -50,28 +49,20 @@ def start(team: Team) -> list[System]:
 
 def inspect(team: Team, variances: bool = True) -> tuple[Totals, list[float]]:
     """One fresh Gauss-Newton sweep whose step is not taken."""
+    damp(team, 0.0)
     team.drift = 0.0
     return team.sweep.solve(team.systems, True, lambda _: variances)
 
 
-@contextmanager
-def curvature(team: Team) -> Iterator[Callable[[float], None]]:
-    """Yield a switch from the gain matrix to Newton's, damped, until the end of the block.
+def damp(team: Team, damping: float) -> None:
+    """Use Newton's matrix with this damping, or with 0 the gain matrix.
 
     Gauss-Newton crawls or cycles at a bus behind a reactance so large that meter noise rivals the
     most that it can carry. Elsewhere it is the safer choice, and variances need its matrix.
     """
-
-    def switch(damping: float) -> None:
-        for system in team.systems:
-            system.damping = 0.0 if system.model.linear else damping
-
-    try:
-        yield switch
-    finally:
-        if team.systems[0].damping:
-            team.drift = math.inf
-        switch(0.0)
+    team.drift = math.inf
+    for system in team.systems:
+        system.damping = 0.0 if system.model.linear else damping
 
 
 def approach(team: Team) -> None:
@@ -81,20 +72,19 @@ def approach(team: Team) -> None:
         for area in team.areas:
             stack.enter_context(area.softened(team.census.typical_weight))
         stack.enter_context(team.experimenting())
-        _iterate(team, stack.enter_context(curvature(team)), tol=1e-3)
-    team.drift = math.inf
+        _iterate(team, tol=1e-3)
+    damp(team, 0.0)
 
 
 def gauss_newton(team: Team) -> Fit:
     """Iterate from the current state until the error that remains is within the tolerance."""
-    with curvature(team) as use_curvature:
-        fit = _iterate(team, use_curvature, team.settings.tol)
+    fit = _iterate(team, team.settings.tol)
     if team.spreads and not fit.failure and team.systems[0].variances is None:
         inspect(team)
     return fit
 
 
-def _iterate(team: Team, use_curvature: Callable[[float], None], tol: float) -> Fit:
+def _iterate(team: Team, tol: float) -> Fit:
     assert team.census is not None
     linear, first = team.settings.model == "dc", team.systems[0]
     always_fresh = first.cap < math.inf or (team.spreads and not linear)
@@ -129,7 +119,7 @@ def _iterate(team: Team, use_curvature: Callable[[float], None], tol: float) -> 
             continue
         if first.damping and totals.lost:  # not positive definite yet
             caution *= 4
-            use_curvature(4 * first.damping)
+            damp(team, 4 * first.damping)
             continue
         size, rate = progress(totals)
         for area, own_size in zip(team.areas, sizes, strict=True):
@@ -142,7 +132,7 @@ def _iterate(team: Team, use_curvature: Callable[[float], None], tol: float) -> 
             slow = previous is not None and rate > 0.1
             team.drift += math.inf if slow else size
             if first.damping or (slow and refactor and totals.decrement < totals.cost / 20):
-                use_curvature(caution * min(size, 1.0))  # vanishes with the steps
+                damp(team, caution * min(size, 1.0))  # vanishes with the steps
                 caution = max(caution / 2, 0.1)
         previous, retreats = totals, 0
     failure = _SINGULAR if totals.lost else f"still moving after {iteration} iterations"
