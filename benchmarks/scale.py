@@ -96,7 +96,7 @@ def growth():
     """Ten times the meters or the scans, on case1354pegase with `central`."""
     header(growth.__doc__, "Work", "time", "ten times as many", "memory", "ten times as many")
     loaded = case("case1354pegase")
-    table = simulate(loaded).table
+    table = simulate(loaded, noise=0).table
     table["name"] = [f"m{index}" for index in range(len(table))]
     estimator = gridest.Estimator(loaded, table, method="central")
 
@@ -128,7 +128,7 @@ def long_stream():
     )
     with tempfile.TemporaryDirectory() as name:
         table.to_csv(meters := Path(name) / "meters.csv", index=False)
-        for count in (1000, 10_000):
+        for count in (1000, 10_000, 30_000):
             values = np.random.default_rng(0).normal(
                 table.value, table.std_dev, (count, len(table))
             )
