@@ -29,6 +29,8 @@ SECTIONS = {
     "projection": distributed.projection,
     "large": scale.large,
     "stages": scale.stages,
+    "plans": scale.plans,
+    "imports": scale.imports,
     "growth": scale.growth,
     "long-stream": scale.long_stream,
     "convergence": scale.convergence,

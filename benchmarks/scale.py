@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,25 @@ def stages():
         cells = [f"{ms(one[label][0])}, {one[label][1]:.1f} MB" for one in found]
         growth = np.divide(found[-1][label], found[-2][label])
         row(label, *cells, "{:.0f}x, {:.0f}x".format(*growth))
+
+
+def plans():
+    """A cold solve under each meter plan: `central`, and `sweep` with 8 areas and variances."""
+    header(plans.__doc__, "Case", *PLANS)
+    for name in ("GBnetwork", "case3120sp.m", "case6470rte.m"):
+        loaded, cells = case(name), []
+        for plan in PLANS:
+            both = [gridest.Estimator(loaded, method=m, plan=plan) for m in ("central", "sweep")]
+            cells.append(", ".join(map(ms, race(*(one.solve for one in both), seconds=0.5))))
+        row(name, *cells)
+
+
+def imports():
+    """Starting Python and importing a module."""
+    header(imports.__doc__, "Module", "time")
+    for module in ("gridest.cli", "gridest.core", "gridest.power.estimator", "pandapower.networks"):
+        command = partial(on_ranks, 1, Path(sys.executable).name, "-c", f"import {module}")
+        row(f"`{module}`", ms(race(command, seconds=0)[0]))
 
 
 def growth():

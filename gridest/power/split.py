@@ -102,11 +102,11 @@ def refresh(parts: list[Part], source: Any, transport: Transport) -> tuple[list[
             fresh.append(part)
         return fresh, names, strays
 
-    fresh, *findings = transport.together(match)
-    names, strays = [], {}  # type: ignore[var-annotated]
-    for their_names, their_strays in transport.allgather(findings):
+    fresh, own_names, strays = transport.together(match)
+    names = []
+    for their_names, their_strays in transport.allgather((own_names, strays)):
         names += their_names
-        for file, rows in their_strays.items():  # type: ignore[attr-defined]
+        for file, rows in their_strays.items():
             strays[file] = strays.get(file, rows) & rows
     for file, rows in strays.items():
         if rows:

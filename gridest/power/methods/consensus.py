@@ -31,6 +31,13 @@ from gridest.power.team import Team
 # square root, which is as fast as relinearising can follow.
 _AVERAGING = 1e6
 _WINDOW = 50  # steps of a one-round algorithm between agreements
+_STEPS = {
+    "exact-diffusion": 1.0,
+    "extra": 0.5,
+    "primal-dual": 0.25,
+    "gradient-tracking": 0.1,
+    "aug-dgm": 0.5,
+}
 
 
 class BorderTask(Task):
@@ -119,15 +126,6 @@ class BorderTask(Task):
             yield state
 
 
-_STEPS = {
-    "exact-diffusion": 1.0,
-    "extra": 0.5,
-    "primal-dual": 0.25,
-    "gradient-tracking": 0.1,
-    "aug-dgm": 0.5,
-}
-
-
 def fit(team: Team) -> Fit:
     """Iterate from the current state until the areas agree that they have stopped moving."""
     if not team.shares_border:
@@ -156,5 +154,5 @@ def fit(team: Team) -> Fit:
     else:
         return Fit(f"still moving after {iteration} steps", math.nan, math.nan, iteration)
     totals = inspect(team, team.variances)[0]
-    failure = "it ended on a bound" if totals.seen > max(100 * tol, 1e-7) else ""
+    failure = "it ended on a bound, or stalled" if totals.seen > max(100 * tol, 1e-7) else ""
     return Fit(failure, totals.cost, totals.worst, iteration)
