@@ -5,9 +5,9 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from gridest.algorithms.base import require_count, require_positive
+from gridest.algorithms.base import require_positive
 from gridest.core import Algorithm, Draws, Fault, Network, Oracle, State
-from gridest.core.errors import InputError
+from gridest.core.errors import InputError, require_count
 
 
 @runtime_checkable

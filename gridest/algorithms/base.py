@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 
@@ -27,12 +27,6 @@ def require_positive(name: str, value: object) -> None:
     """Raise unless `value` is a positive number or a schedule."""
     if not (callable(value) or (isinstance(value, Real) and 0 < float(value) < np.inf)):
         raise InputError(f"{name} must be a positive number, not {value!r}")
-
-
-def require_count(name: str, value: object) -> None:
-    """Raise unless `value` is a whole number from 1."""
-    if not (isinstance(value, Integral) and int(value) >= 1):
-        raise InputError(f"{name} must be a whole number from 1, not {value!r}")
 
 
 @dataclass(frozen=True)

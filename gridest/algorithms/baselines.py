@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridest.algorithms.base import GradientMethod, at, require_count
+from gridest.algorithms.base import GradientMethod, at
 from gridest.core import Draws, Fault, Network, Oracle, State
-from gridest.core.errors import InputError
+from gridest.core.errors import InputError, require_count
 
 _OF_THE_GRAPH = frozenset({Fault.ASYMMETRY, Fault.DIRECTED, Fault.SWITCH_OFF})
 

@@ -7,14 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridest.algorithms.base import (
-    SUM_PRESERVING,
-    GradientMethod,
-    at,
-    require_count,
-    require_positive,
-)
+from gridest.algorithms.base import SUM_PRESERVING, GradientMethod, at, require_positive
 from gridest.core import Network, Oracle, State
+from gridest.core.errors import require_count
 
 
 def _caution(network: Network) -> float:

@@ -1,7 +1,8 @@
-"""The errors that gridest raises on purpose."""
+"""The errors that gridest raises on purpose, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class GridestError(Exception):
@@ -19,3 +20,15 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
         return InputError(f"unknown {what} {name!r}: did you mean {' or '.join(close)}?")
     choices = ", ".join(known[:16]) + (", ..." if len(known) > 16 else "")
     return InputError(f"unknown {what} {name!r}: choose from {choices}")
+
+
+def require_count(name: str, value: object) -> None:
+    """Raise unless `value` is a whole number from 1."""
+    if not (isinstance(value, Integral) and int(value) >= 1):
+        raise InputError(f"{name} must be a whole number from 1, not {value!r}")
+
+
+def listed(items: Sequence[object], most: int = 8) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

@@ -1,13 +1,12 @@
 """Tasks that wrap another and change how its gradient is obtained (§3.1.1). They nest freely."""
 
 from copy import copy
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gridest.core.draws import Draws
-from gridest.core.errors import InputError
+from gridest.core.errors import InputError, require_count
 from gridest.core.task import Task
 
 
@@ -52,18 +51,13 @@ def _column(values: np.ndarray, draws: Draws) -> np.ndarray:
     return values[draws.agents, None] if values.ndim else values
 
 
-def _require_count(name: str, value: int) -> int:
-    if not (isinstance(value, Integral) and value >= 1):
-        raise InputError(f"{name} must be a whole number from 1, not {value!r}")
-    return value
-
-
 class MiniBatch(_Wrapper):
     """The gradient on `batch` random samples of each agent: a single one by default."""
 
     def __init__(self, task: Task, batch: int = 1) -> None:
         super().__init__(task)
-        self.batch = _require_count("batch", batch)
+        require_count("batch", batch)
+        self.batch = batch
 
     def gradient(self, models: np.ndarray, draws: Draws) -> np.ndarray:
         return self.task.batch_gradient(models, draws, self.batch)
@@ -101,7 +95,8 @@ class ZerothOrder(_Wrapper):
         super().__init__(task)
         if not 0 < radius < np.inf:
             raise InputError(f"radius must be a positive number, not {radius!r}")
-        self.radius, self.directions = radius, _require_count("directions", directions)
+        require_count("directions", directions)
+        self.radius, self.directions = radius, directions
 
     def gradient(self, models: np.ndarray, draws: Draws) -> np.ndarray:
         total = np.zeros(models.shape)

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from gridest.power.grid import Grid
 from gridest.power.inputs.areas import Areas
+from gridest.power.inputs.arrays import components, positions
 from gridest.power.kernel.ordering import elimination_order
 from gridest.power.meters import Meters
 from gridest.power.parts import Layout, Part
@@ -39,11 +38,9 @@ def cut(grid: Grid, meters: Meters, areas: Areas, links: np.ndarray | None = Non
     """One part for each area. A meter goes to the area of the node where it stands."""
     count, buses, branches = len(areas.names), grid.buses, grid.branches
     of_bus = np.where(buses.node >= 0, areas.of_node[buses.node], areas.of_bus)
-    by_index = np.argsort(buses.index)
 
     def area_of(bus: np.ndarray) -> np.ndarray:
-        found = np.searchsorted(buses.index, bus, sorter=by_index)
-        return of_bus[by_index[found.clip(max=len(buses) - 1)]]
+        return of_bus[positions(buses.index, bus)]
 
     ends = np.where(
         branches.node >= 0, areas.of_node[branches.node], area_of(branches.bus.max(1))[:, None]
@@ -117,7 +114,6 @@ def _renumber(numbers: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 def _follow_ties(ties: np.ndarray, count: int) -> np.ndarray:
     """A link for each pair of tied areas, and one to each group that no tie reaches."""
-    graph = sparse.coo_array((np.ones(len(ties)), tuple(ties.T)), shape=(count, count))
-    firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)[1]
+    firsts = np.unique(components(ties, count), return_index=True)[1]
     bridges = np.column_stack([firsts[:-1], firsts[1:]])
     return np.unique(np.sort(np.vstack([ties, bridges]), axis=1), axis=0)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gridest.core.errors import GridestError
+from gridest.core.errors import GridestError, listed
 from gridest.power.gaps import Distance, Gaps
 from gridest.power.parts import Layout
 from gridest.power.runner import Findings
@@ -133,7 +133,9 @@ class Estimate:
         if self.findings.missed:
             found.append("this rank was out of touch, and the others dealt with the scan")
         if silent := self.silent_areas:
-            found.append(f"area {_some(silent)} fell silent; the estimate is from the other meters")
+            found.append(
+                f"area {listed(silent)} fell silent; the estimate is from the other meters"
+            )
         for verdict in self._verdicts:
             said = []
             if verdict.failure:
@@ -152,10 +154,10 @@ class Estimate:
             if verdict.references:
                 said.append(
                     f"the slack is out of reach: angles are relative to bus "
-                    f"{_some(verdict.references)}"
+                    f"{listed(verdict.references)}"
                 )
             if len(self._verdicts) > 1:
-                group = f"area {_some([names[area] for area in verdict.areas])}, cut off: "
+                group = f"area {listed([names[area] for area in verdict.areas])}, cut off: "
                 said = [group + text for text in said or ["angles are relative to the slack"]]
             found += said
         if self.tracking or self.converged:
@@ -163,7 +165,7 @@ class Estimate:
         if count := sum(verdict.unobservable for verdict in self._verdicts):
             bus = self.table("bus")
             blank = bus["bus"][bus["energized"] & ~bus["observable"]].tolist()
-            found.append(f"unobservable: bus {_some(blank)}" if blank else f"{count} unobservable")
+            found.append(f"unobservable: bus {listed(blank)}" if blank else f"{count} unobservable")
         return found
 
     @cached_property
@@ -302,8 +304,3 @@ class Estimate:
         return (
             f"<Estimate of {self.context.case} by {self.method}, {self.rounds} rounds, {verdict}>"
         )
-
-
-def _some(items: list[Any], most: int = 8) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more

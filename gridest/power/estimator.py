@@ -51,6 +51,10 @@ class Estimator:
         transport: Transport | None = None,
         **settings: Any,
     ) -> None:
+        for name in settings.keys() - Settings.__dataclass_fields__.keys():
+            raise unknown(
+                "option", name, [*Settings.__dataclass_fields__, "areas", "links", "plan"]
+            )
         chosen, self.transport = Settings(**settings), transport or world()
         self.is_split = isinstance(net, str | os.PathLike) and Path(net).is_dir()
         options = {"areas": areas, "links": links, "plan": plan, "noise": noise}

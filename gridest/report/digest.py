@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gridest.core.errors import listed
 from gridest.power.estimate import Estimate
 from gridest.power.gaps import Distance, Gaps, Pair
 from gridest.power.tables import Table
-from gridest.report.text import byte_size, counted, listed, number, shortened
+from gridest.report.text import byte_size, counted, number, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -152,8 +153,7 @@ class Digest:
 
     @property
     def gaps(self) -> Gaps | None:
-        """With no bus to compare, a gap of 0 would only mislead."""
-        return self.estimate.gaps if self.sees_buses else None
+        return self.estimate.gaps
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -188,7 +188,7 @@ class Digest:
         estimate, known = self.estimate, {}
         if self.gaps and estimate.method != "central":
             known["Worst gap to the centralized estimate"] = self._apart(self.gaps.worst())
-        if self.sees_buses and self.is_whole("trace") and estimate.true_error:
+        if estimate.true_error:
             known["Worst error against the true state"] = self._apart(estimate.true_error)
         return known
 

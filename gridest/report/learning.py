@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gridest.core.errors import listed
 from gridest.learning.neural import LearningResult
 from gridest.report.folder import csv_bytes, write_together
-from gridest.report.text import byte_size, counted, listed, printable
+from gridest.report.text import byte_size, counted, printable
 
 
 def summary_text(result: LearningResult) -> str:

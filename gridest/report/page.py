@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gridest.report.text import byte_size, counted, listed, number, printable
+from gridest.core.errors import listed
+from gridest.report.text import byte_size, counted, number, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,10 +4,11 @@ import shutil
 import textwrap
 from collections.abc import Sequence
 
+from gridest.core.errors import listed
 from gridest.power.estimate import Estimate
 from gridest.power.gaps import Pair
 from gridest.report.digest import Digest
-from gridest.report.text import listed, number, printable
+from gridest.report.text import number, printable
 
 HEIGHT = 23  # and one line for the prompt
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -24,12 +23,6 @@ def shortened(text: str, width: int) -> str:
     """Printable, and at most `width` characters long."""
     text = printable(text)
     return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def listed(items: Sequence[object], most: int = 8) -> str:
-    """The first few, and how many more there are."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + more
 
 
 def counted(count: int, one: str, many: str = "") -> str:

@@ -213,6 +213,7 @@ def test_inputs_stay_untouched_and_results_outlive_later_scans():
     [
         ({"method": "swep"}, "did you mean sweep"),
         ({"model": "xx"}, "unknown model"),
+        ({"metod": "ci"}, "did you mean method"),
         ({"tol": 0}, "tol"),
         ({"link_failure": 1}, "link_failure"),
         ({"areas": 500}, "areas"),
