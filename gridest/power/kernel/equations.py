@@ -14,10 +14,8 @@ import numpy as np
 from numpy import ndarray as Array
 
 from gridest.power.kernel.jit import compiled
-from gridest.power.kernel.simd import less_product, load, product, store, transposed
 
 VOLTAGE, POWER, CURRENT = 0, 1, 2
-HELD = 1e60  # on the diagonal, this holds an unknown still in every area that shares it
 
 
 @compiled("u1[], u4[], u4[], u4[], c16[], c16[], b1, c16[], f8[,], f8[,], f8, f8[,], c16[], c16[,]")
@@ -117,79 +115,3 @@ def evaluate(
     for i in range(size):
         pull[i] += scattered[i] * np.conj(voltage[i])
     return cost, worst
-
-
-@compiled("u4[], i4[], c16[,], f8[,], b1[,], u4[], f8[,]")
-def assemble_gain(
-    start: Array,
-    place: Array,
-    jacobian: Array,
-    weight: Array,
-    held: Array,
-    diagonal: Array,
-    block: Array,
-) -> None:
-    """Set `block` to Hᵀ W H, straight in the factor's storage."""
-    for p in range(len(block)):
-        store(block, p, (0.0, 0.0, 0.0, 0.0))
-    for i in range(len(held)):
-        block[diagonal[i], 0], block[diagonal[i], 3] = HELD * held[i, 0], HELD * held[i, 1]
-    n = np.uint64(0)
-    for s in range(len(weight)):
-        less_weight = (-weight[s, 0], 0.0, 0.0, -weight[s, 1])
-        for column in range(start[s], start[s + 1]):
-            t = product(less_weight, transposed(load(jacobian, column)))
-            for e in range(column, start[s + 1]):
-                q = np.uint32(place[n])
-                store(block, q, less_product(load(block, q), load(jacobian, e), t))
-                n += np.uint64(1)
-
-
-@compiled("u4[], i4[], c16[,], f8[,]")
-def propagate(start: Array, place: Array, jacobian: Array, covariance: Array) -> Array:
-    """The variance h C hᵀ of each channel's estimate."""
-    variance = np.zeros((len(start) - 1, 2))
-    n = 0
-    for s in range(len(variance)):
-        for column in range(start[s], start[s + 1]):
-            c, d = jacobian[column, 0], jacobian[column, 1]
-            for e in range(column, start[s + 1]):
-                a, b, p = jacobian[e, 0], jacobian[e, 1], place[n]
-                left = covariance[p, 0] * c + covariance[p, 1] * d
-                right = covariance[p, 2] * c + covariance[p, 3] * d
-                both_halves = 1 if e == column else 2
-                variance[s, 0] += both_halves * (a.real * left.real + b.real * right.real)
-                variance[s, 1] += both_halves * (a.imag * left.imag + b.imag * right.imag)
-                n += 1
-    return variance
-
-
-@compiled("u1[], u4[], u4[], i4[], c16[,], c16[], f8[,]")
-def add_curvature(
-    kind: Array, own: Array, start: Array, place: Array, jacobian: Array, force: Array, block: Array
-) -> None:
-    """Subtract Σ w r ∇²h from the gain matrix, which makes it Newton's in the voltage plane.
-
-    There S is bilinear: each term t grows by δ_own conj(δ), and the Jacobian holds t.
-    """
-    n = np.int64(0)
-    for s in range(len(kind)):
-        first, size = np.int64(start[s]), np.int64(start[s + 1]) - np.int64(start[s])
-        i = np.int64(own[s]) - first
-        at_i = n + i * size - i * (i - 1) // 2
-        bend = (np.conj(force[s]) * jacobian[own[s], 0]).real
-        if kind[s] == VOLTAGE:
-            block[place[at_i], 3] -= bend
-        elif kind[s] == POWER:
-            for j in range(size):
-                if j != i:
-                    c = np.conj(force[s]) * jacobian[first + j, 0]
-                    at_j = n + j * size - j * (j - 1) // 2
-                    p = place[at_i + j - i] if j > i else place[at_j + i - j]
-                    upper = -c.imag if j > i else c.imag
-                    for entry, value in enumerate((c.real, upper, -upper, c.real)):
-                        block[p, entry] -= value
-                    bend -= c.real
-            block[place[at_i], 0] -= bend
-            block[place[at_i], 3] -= bend
-        n += size * (size + 1) // 2

@@ -18,7 +18,8 @@ class Pattern:
             np.append(clique_start, len(member) + kept).astype(np.uint32),
             np.append(member, np.arange(self.count, size)).astype(np.uint32),
         )
-        self.row_start, self.left = structure.list_by_rows(self.start, self.row, self.count)
+        self.panels = structure.list_panels(self.start, self.row, self.count, blocks.WIDEST)
+        self.every = np.ones(size, bool)
         self.kept_blocks = slice(int(self.start[self.count]), None)
 
     @classmethod
@@ -26,6 +27,12 @@ class Pattern:
         """The pattern for a few cliques in any order."""
         starts = np.cumsum([0, *map(len, cliques)])
         return cls(size, kept, starts, np.concatenate([np.sort(c) for c in cliques]))
+
+    def subtrees(self, nodes: np.ndarray) -> np.ndarray:
+        """Of a mask of nodes, those that are eliminated, and all that their columns depend on."""
+        marked = nodes & (np.arange(self.size) < self.count)
+        structure.add_descendants(self.start, self.row, marked)
+        return marked
 
     def locate(self, clique: np.ndarray) -> np.ndarray:
         """Where the packed lower triangle of one clique lies."""
@@ -38,7 +45,7 @@ class Factor:
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern = pattern
-        self.block = np.zeros((len(pattern.row), 4))
+        self.block = _aligned_blocks(len(pattern.row))
         self.dropped = np.zeros((pattern.size, 2), bool)  # unknowns that nothing determines
         self._inverse = np.empty((pattern.size, 4))
 
@@ -47,11 +54,11 @@ class Factor:
         """The Schur complement on the kept nodes, as a packed lower triangle."""
         return self.block[self.pattern.kept_blocks]
 
-    def factorize(self, floor: float) -> int:
-        """Eliminate in place. Return the number of pivots that were not above `floor`."""
-        p = self.pattern
-        arrays = (self.block, self._inverse, self.dropped)
-        return blocks.factorize(p.start, p.row, p.row_start, p.left, p.count, floor, *arrays)
+    def factorize(self, floor: float, fresh: np.ndarray) -> int:
+        """Eliminate the `fresh` subtrees in place. Return how many pivots are not above `floor`."""
+        p, arrays = self.pattern, (self.block, self._inverse, self.dropped)
+        blocks.factorize(p.start, p.row, *p.panels, p.count, floor, fresh, *arrays)
+        return np.count_nonzero(self.dropped)
 
     def forward(
         self, sides: np.ndarray, scaled: np.ndarray, radius: float = np.inf
@@ -67,7 +74,15 @@ class Factor:
 
     def covariance(self, of_kept: np.ndarray) -> np.ndarray:
         """The whole system's inverse on this pattern, from its part on the kept nodes."""
-        p, selected = self.pattern, np.zeros_like(self.block)
+        p, selected = self.pattern, _aligned_blocks(len(self.block))
         selected[p.kept_blocks] = of_kept
-        blocks.select_inverse(p.start, p.row, p.count, self.block, self._inverse, selected)
+        arrays = (self.block, self._inverse, selected)
+        blocks.select_inverse(p.start, p.row, *p.panels, p.count, *arrays)
         return selected
+
+
+def _aligned_blocks(count: int) -> np.ndarray:
+    """Zeros, placed so that no block straddles two lines of the cache."""
+    numbers = np.zeros(4 * count + 4)
+    skip = -numbers.ctypes.data % 32 // 8
+    return numbers[skip : skip + 4 * count].reshape(-1, 4)

@@ -6,7 +6,7 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import spilu
 
 from gridest.power.grid import Grid
-from gridest.power.kernel.structure import gain_graph
+from gridest.power.kernel.structure import gain_graph, postorder
 from gridest.power.meters import ALL_BRANCHES, Meters
 
 
@@ -34,4 +34,4 @@ def elimination_order(grid: Grid, meters: Meters, last: Array) -> Array:
     ).perm_c
     position, every = np.empty(size, int), np.arange(size)
     position[np.argsort(np.where(last, size + every, rank))] = every
-    return position
+    return postorder(start, row, position, size - np.count_nonzero(last))

@@ -1,7 +1,7 @@
 """Arithmetic on 2×2 blocks for compiled code, each block in one vector register.
 
-A block is the tuple (a00, a01, a10, a11). numba would leave these operations scalar, which is
-over twice as slow. `numba` caches by the caller's file: after an edit here, clear `__pycache__`.
+A block's lanes are (a00, a01, a10, a11). numba would leave these operations scalar, which is
+several times as slow. It caches by the caller's file: after an edit here, clear `__pycache__`.
 """
 
 from typing import Any
@@ -11,25 +11,22 @@ from llvmlite import ir
 from numba import extending
 
 intrinsic: Any = extending.intrinsic  # its first parameter is numba's, not the caller's
-_BLOCK = numba.types.UniTuple(numba.float64, 4)
+inlined: Any = numba.njit(forceinline=True)
 _VECTOR, _LANE = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
 _FUSE = ("contract",)
 
 
-def _vector(builder: Any, block: Any) -> Any:
-    vector = _VECTOR(ir.Undefined)
-    for lane in range(4):
-        vector = builder.insert_element(vector, builder.extract_value(block, lane), _LANE(lane))
-    return vector
+class _Block(numba.types.Type):
+    """numba's name for the vector. A tuple would be taken apart in every turn of a loop."""
 
 
-def _block(context: Any, builder: Any, vector: Any) -> Any:
-    lanes = [builder.extract_element(vector, _LANE(lane)) for lane in range(4)]
-    return context.make_tuple(builder, _BLOCK, lanes)
+@extending.register_model(_Block)
+class _Model(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
 
 
-def _pick(builder: Any, vector: Any, *lanes: int) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_LANE, 4)(lanes))
+_BLOCK = _Block("block")
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -43,8 +40,7 @@ def load(_: Any, array: Any, row: Any) -> Any:
     """A row of a contiguous array whose rows are four floats."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return _block(context, builder, builder.load(address, align=8))
+        return builder.load(_address(context, builder, signature, arguments), align=8)
 
     return _BLOCK(array, row), emit
 
@@ -54,33 +50,78 @@ def store(_: Any, array: Any, row: Any, block: Any) -> Any:
     """The reverse of `load`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        builder.store(_vector(builder, arguments[2]), address, align=8)
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
         return context.get_dummy_value()
 
     return numba.void(array, row, _BLOCK), emit
 
 
 @intrinsic
-def less_product(_: Any, c: Any, a: Any, b: Any) -> Any:
-    """C − A B."""
+def lanes(_: Any, a00: Any, a01: Any, a10: Any, a11: Any) -> Any:
+    """The block of four numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, left, right = (_vector(builder, argument) for argument in arguments)
-        for k in (0, 1):
-            column = _pick(builder, left, k, k, 2 + k, 2 + k)
-            row = _pick(builder, right, 2 * k, 2 * k + 1, 2 * k, 2 * k + 1)
-            total = builder.fsub(total, builder.fmul(column, row, flags=_FUSE), flags=_FUSE)
-        return _block(context, builder, total)
+        vector = _VECTOR(ir.Undefined)
+        for index, number in enumerate(arguments):
+            vector = builder.insert_element(vector, number, _LANE(index))
+        return vector
+
+    return _BLOCK(*[numba.float64] * 4), emit
+
+
+@intrinsic
+def lane(_: Any, block: Any, index: Any) -> Any:
+    """One number of a block."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return numba.float64(_BLOCK, numba.int32), emit
+
+
+@intrinsic
+def less_lanes(_: Any, c: Any, a: Any, b: Any) -> Any:
+    """c − a b, lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, left, right = arguments
+        return builder.fsub(total, builder.fmul(left, right, flags=_FUSE), flags=_FUSE)
 
     return _BLOCK(_BLOCK, _BLOCK, _BLOCK), emit
 
 
-@numba.njit(inline="always")
+@intrinsic
+def plus(_: Any, a: Any, b: Any) -> Any:
+    """A + B."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments, flags=_FUSE)
+
+    return _BLOCK(_BLOCK, _BLOCK), emit
+
+
+@inlined
+def zero() -> Any:
+    return lanes(0.0, 0.0, 0.0, 0.0)
+
+
+@inlined
+def pick(a: Any, i: int, j: int, k: int, m: int) -> Any:
+    return lanes(lane(a, i), lane(a, j), lane(a, k), lane(a, m))
+
+
+@inlined
 def transposed(a: Any) -> Any:
-    return a[0], a[2], a[1], a[3]
+    return pick(a, 0, 2, 1, 3)
 
 
-@numba.njit(inline="always")
+@inlined
+def less_product(c: Any, a: Any, b: Any) -> Any:
+    """C − A B."""
+    c = less_lanes(c, pick(a, 0, 0, 2, 2), pick(b, 0, 1, 0, 1))
+    return less_lanes(c, pick(a, 1, 1, 3, 3), pick(b, 2, 3, 2, 3))
+
+
+@inlined
 def product(a: Any, b: Any) -> Any:
-    return less_product((0.0, 0.0, 0.0, 0.0), a, (-b[0], -b[1], -b[2], -b[3]))
+    return less_product(zero(), a, less_lanes(zero(), b, lanes(1.0, 1.0, 1.0, 1.0)))

@@ -48,6 +48,38 @@ def gain_graph(ends: Array, injects: Array, border: Array) -> tuple[Array, Array
     return start, row[: start[size]]
 
 
+@compiled("i4[], i4[], i8[], i8")
+def postorder(start: Array, row: Array, position: Array, count: int) -> Array:
+    """An order with the same fill, in which each subtree of the elimination is one run.
+
+    That keeps work in the cache, and puts like columns side by side. Places from `count` on stay.
+    """
+    size = len(position)
+    head, link = np.full(size, -1, np.int32), np.empty((len(row), 2), np.int32)
+    for j in range(size):
+        for p in range(start[j] + 1, start[j + 1]):
+            later = max(position[j], position[row[p]])
+            link[p, 0], link[p, 1] = head[later], min(position[j], position[row[p]])
+            head[later] = p
+    parent, ancestor = np.full(size, count), np.full(size, count)
+    nodes = np.ones(size + 1, np.int64)  # in each subtree
+    for j in range(count):  # Liu's algorithm
+        p = head[j]
+        while p >= 0:
+            p, k = link[p, 0], np.int64(link[p, 1])
+            while k < j:
+                if ancestor[k] == count:
+                    parent[k], nodes[j] = j, nodes[j] + nodes[k]
+                ancestor[k], k = j, ancestor[k]
+    place, free = np.arange(size), np.full(size + 1, count)
+    for j in range(count - 1, -1, -1):
+        free[j] = place[j] = free[parent[j]] - 1
+        free[parent[j]] -= nodes[j]
+    for j in range(size):
+        ancestor[j] = place[position[j]]
+    return ancestor
+
+
 @compiled("i8[], i8[], i8[], c16[]")
 def pair_up(order: Array, key: Array, half: Array, shunt: Array) -> tuple[Array, Array]:
     """Each reading's channel, and one reading of each site. `order` sorts by `key`.
@@ -202,19 +234,43 @@ def locate_pairs(start: Array, row: Array, clique_start: Array, member: Array) -
     return place
 
 
-@compiled("u4[], u4[], i8")
-def list_by_rows(start: Array, row: Array, count: int) -> tuple[Array, Array]:
-    """For each row, the (column, position) of its blocks in eliminated columns."""
-    row_start = np.zeros(len(start) + 1, np.uint32)
-    for k in range(count):
-        for p in range(start[k] + 1, start[k + 1]):
-            row_start[row[p] + 2] += 1
-    for i in range(len(start)):
-        row_start[i + 1] += row_start[i]
-    left = np.empty((np.int64(row_start[len(start)]), 2), np.uint32)
-    for k in range(count):
-        for p in range(start[k] + 1, start[k + 1]):
-            n = row_start[row[p] + 1]
-            left[n, 0], left[n, 1] = k, p
-            row_start[row[p] + 1] += 1
-    return row_start, left
+@compiled("u4[], u4[], i8, i8")
+def list_panels(start: Array, row: Array, count: int, widest: int) -> tuple[Array, Array, Array]:
+    """Each panel's first column, and the eliminated panels on its left that reach its rows.
+
+    Those are listed as (panel, the first such block in that panel's last column).
+    """
+    size = len(start) - 1
+    panel, panel_of, panels = np.empty(size + 1, np.uint32), np.empty(size, np.uint32), 0
+    for j in range(size):
+        nested = j and start[j] - start[j - 1] == start[j + 1] - start[j] + 1
+        if not (nested and row[start[j - 1] + 1] == j != count and j - panel[panels - 1] < widest):
+            panel[panels] = j
+            panels += 1
+        panel_of[j] = panels - 1
+    panel[panels] = size
+    left_start, left = np.zeros(panels + 2, np.uint32), np.empty((0, 2), np.uint32)
+    for filling in (False, True):
+        for n in range(panels):
+            if panel[n] >= count:
+                break
+            reached = n
+            for p in range(start[panel[n + 1] - 1] + 1, start[panel[n + 1]]):
+                if panel_of[row[p]] != reached:
+                    reached = panel_of[row[p]]
+                    if filling:
+                        left[left_start[reached + 1], 0], left[left_start[reached + 1], 1] = n, p
+                    left_start[reached + 2 - filling] += 1
+        if not filling:
+            for n in range(panels + 1):
+                left_start[n + 1] += left_start[n]
+            left = np.empty((np.int64(left_start[panels + 1]), 2), np.uint32)
+    return panel[: panels + 1].copy(), left_start, left
+
+
+@compiled("u4[], u4[], b1[]")
+def add_descendants(start: Array, row: Array, marked: Array) -> None:
+    """Mark also every column whose elimination reaches a marked one."""
+    for j in range(len(marked) - 1, -1, -1):
+        if start[j + 1] > start[j] + 1 and marked[row[start[j] + 1]]:
+            marked[j] = True

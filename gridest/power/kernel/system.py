@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridest.power.kernel import equations
-from gridest.power.kernel.equations import CURRENT
+from gridest.power.kernel import equations, gain
 from gridest.power.kernel.factor import Factor
 from gridest.power.kernel.sites import Model, Sites
 
@@ -56,29 +55,29 @@ class System:
             self.cap, self.residual, self.pull[0], self.jacobian if differentiate else _NO_JACOBIAN,
         )  # fmt: skip
 
-    def condense(self, refactor: bool) -> None:
-        """Linearise, and eliminate the interior. An old factor gives the same fixed point."""
-        refactor = refactor and not self.factor_is_final
-        self.evaluate(refactor)
-        if refactor:
-            self._assemble()
-            self.lost = self.factor.factorize(self.floor)
+    def condense(self, refactor: bool, beyond: float = np.inf) -> None:
+        """Linearise, and eliminate the interior. An old factor gives the same fixed point.
+
+        Without `refactor`, only the columns under nodes whose last step went `beyond` are renewed.
+        """
+        pattern, fresh = self.sites.pattern, None
+        if refactor and not self.factor_is_final:
+            fresh = pattern.every
+        elif beyond < np.inf:
+            fresh = pattern.subtrees(abs(self.step[0]) > beyond)
+        self.evaluate(fresh is not None)
+        if fresh is not None:
+            self._assemble(fresh)
+            self.lost = self.factor.factorize(self.floor, fresh)
         self.decrement, self.seen = self.factor.forward(self.pull, self.step, self.radius)
 
-    def _assemble(self) -> None:
-        s, weight, block = self.sites, self.weight, self.factor.block
-        if self.cap < np.inf:
-            weight = weight / np.sqrt(np.maximum(weight * self.residual**2 / self.cap, 1))
-        if self.damping:
-            force = weight * self.residual
-            # A current's magnitude curves across its direction, which is its angle's gradient.
-            bend = force[:, 0] * (self.target[:, 0] - self.residual[:, 0])
-            weight = weight - np.outer(bend * (s.kind == CURRENT) * (weight[:, 1] == 0), (0, 1))
-        shape = (s.start, s.place, self.jacobian)
-        equations.assemble_gain(*shape, weight, self.held, s.pattern.start, block)
-        if self.damping:
-            equations.add_curvature(s.kind, s.own, *shape, force.view(complex).ravel(), block)
-            block[s.pattern.start[:-1], ::3] += self.damping * np.exp(2 * self.state.real)[:, None]
+    def _assemble(self, fresh: np.ndarray) -> None:
+        s = self.sites
+        gain.assemble(
+            s.kind, s.start, s.node, s.own, s.place, self.jacobian, self.target, self.weight,
+            self.residual, self.cap, self.damping, self.state, self.held, s.pattern.start, fresh,
+            self.factor.block,
+        )  # fmt: skip
 
     def advance(self, size: float) -> None:
         """Take the completed `step`, whose largest entry is `size`."""
@@ -115,7 +114,7 @@ class System:
         s, covariance = self.sites, self.factor.covariance(border_covariance)
         self.variances = Variances(
             covariance[s.pattern.start[:-1]][:, ::3] * ~self.held,
-            equations.propagate(s.start, s.place, self.jacobian, covariance).ravel(),
+            gain.propagate(s.start, s.place, self.jacobian, covariance).ravel(),
         )
         return self.variances
 

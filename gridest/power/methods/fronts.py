@@ -31,7 +31,7 @@ class Front:
         self.factor.block[:] = 0
         for place, matrix in zip(self._places, matrices, strict=True):
             blocks.move_clique(self.factor.block, place, matrix.reshape(-1, 4), True)
-        self.lost = self.factor.factorize(floor)
+        self.lost = self.factor.factorize(floor, self.pattern.every)
 
     def add_sides(self, sides: Sequence[np.ndarray]) -> np.ndarray:
         """Sum the inputs' right-hand sides."""

@@ -11,6 +11,7 @@ from gridest.power.methods.sweep import Totals
 from gridest.power.team import Team
 
 _START_BOUND = 0.2  # on ln V: further out, the linear model is more likely wrong than right
+_SETTLED = 1e-3  # from steps this short, one factor of Newton's matrix serves to the end
 _SINGULAR = "the equations are numerically singular; is an impedance or a std_dev close to zero?"
 
 
@@ -87,11 +88,11 @@ def gauss_newton(team: Team) -> Fit:
 def _iterate(team: Team, tol: float) -> Fit:
     assert team.census is not None
     linear, first = team.settings.model == "dc", team.systems[0]
-    always_fresh = first.cap < math.inf or (team.spreads and not linear)
+    robust, stiff = first.cap < math.inf, team.census.stiff
     # How far an old factor serves. Heavy zero-injection rows magnify its error.
-    reach = 1e-6 if team.census.stiff else 6e-3
+    reach = 1e-6 if stiff else 6e-3
     previous: Totals | None = None
-    retreats, caution = 0, 1.0
+    retreats, caution, beyond = 0, 1.0, math.inf
 
     def progress(totals: Totals) -> tuple[float, float]:
         """The size of this step and its rate. Only the previous step is known everywhere."""
@@ -105,8 +106,10 @@ def _iterate(team: Team, tol: float) -> Fit:
         return team.spreads and not first.damping and remaining_error(*progress(totals)) <= tol
 
     for iteration in range(1, 1 + iterations(team)):
-        refactor = always_fresh or first.damping > 0 or team.drift > reach
-        totals, sizes = team.sweep.solve(team.systems, refactor, spreads)
+        exact = robust or (team.spreads and not linear and not first.damping)
+        refactor = exact or (team.drift > reach and beyond == math.inf)
+        totals, sizes = team.sweep.solve(team.systems, refactor, spreads, beyond=beyond)
+        beyond = math.inf
         if refactor:
             team.drift = 0.0
         if not math.isfinite(totals.cost + totals.decrement):
@@ -131,9 +134,14 @@ def _iterate(team: Team, tol: float) -> Fit:
         if not linear:
             slow = previous is not None and rate > 0.1
             team.drift += math.inf if slow else size
-            if first.damping or (slow and refactor and totals.decrement < totals.cost / 20):
+            crawls = slow and refactor and totals.decrement < totals.cost / 20
+            if team.drift > min(reach, _SETTLED) if first.damping else crawls:
                 damp(team, caution * min(size, 1.0))  # vanishes with the steps
                 caution = max(caution / 2, 0.1)
+                # If the cost settles while steps stay long, only a few weak buses are moving.
+                settling = previous is not None and totals.decrement < previous.decrement / 100
+                if settling and size > _SETTLED and not stiff:
+                    beyond = size / 10
         previous, retreats = totals, 0
     failure = _SINGULAR if totals.lost else f"still moving after {iteration} iterations"
     return Fit(failure, totals.cost, totals.worst, iteration)

@@ -54,14 +54,16 @@ class Sweep:
         spread_if: Callable[[Totals], bool] = never,
         tallies: Sequence[Sequence[float]] | None = None,
         shake: Sequence[np.ndarray] | None = None,
+        beyond: float = np.inf,
     ) -> tuple[Totals, list[float]]:
         """Set each system's `step`; return the totals, and each step's largest entry.
 
         Variances come down with the step where `spread_if` says so. With `shake`, each system's
-        node numbers, unknowns that have no pivot move by arbitrary amounts.
+        node numbers, unknowns that have no pivot move by arbitrary amounts. For `beyond`, see
+        `System.condense`.
         """
         for index, system in enumerate(systems):
-            system.condense(refactor)
+            system.condense(refactor, beyond)
             if shake and system.lost:
                 system.step[0, : system.border.start] += _shaken(system, shake[index])
         if self.alone:
