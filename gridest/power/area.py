@@ -8,6 +8,7 @@ import numpy as np
 from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
 from gridest.power.kernel.sites import Sites
 from gridest.power.kernel.system import System
+from gridest.power.kernel.vectors import sum_rows
 from gridest.power.meters import ALL_BRANCHES, NO_BRANCH
 from gridest.power.parts import Part
 
@@ -30,8 +31,8 @@ class Area:
         self.first_row = np.full(count + 1, -1)  # names a reading in all areas alike
         self.first_row[self.row_channel[::-1]] = rows.number[::-1]
         self.first_row = self.first_row[:-1]
-        self._scale = rows.scale
-        self.variance = self._sum_rows((rows.scale * rows.std_dev) ** 2)
+        self._scale, squares = rows.scale, (rows.scale * rows.std_dev) ** 2
+        self.variance = np.bincount(self.row_channel, squares, count + 1)[:-1].astype(float)
         self.kind, self.second = np.repeat(sites.kind, 2), np.arange(count) % 2 == 1
         self.exact, self.modelled = np.zeros((2, count), bool)
         self.exact[sites.channel] = readings.exact
@@ -64,11 +65,10 @@ class Area:
 
     def load(self, values: np.ndarray, switches: Switches) -> None:
         """Take a scan: one value for each row, and the branches that differ from the case."""
-        self.values, self.value = values, self._sum_rows(self._scale * values)
-        missing = np.isnan(self.value)
-        if missing.tobytes() != self.missing.tobytes():
-            self.missing, self.changed = missing, True
-        np.putmask(self.value, missing, 0)
+        before, count = self.missing, len(self.missing)
+        self.values, self.value, self.missing = values, np.zeros(count), np.empty(count, bool)
+        terms = self._scale * values
+        self.changed |= sum_rows(self.row_channel, terms, before, self.value, self.missing)
         if len(self._magnitudes):  # noise can take a small current below zero
             self.value[self._magnitudes] = self.value[self._magnitudes].clip(min=0)
         branches = self.part.grid.branches
@@ -179,8 +179,3 @@ class Area:
             value[self._phasors] = power.view(float).reshape(-1, 2)
         self.start.target, self.start.state = value, self.system.state
         return self.start
-
-    def _sum_rows(self, terms: np.ndarray) -> np.ndarray:
-        return np.bincount(self.row_channel, terms, 2 * len(self.sites) + 1)[:-1].astype(
-            float, copy=False
-        )

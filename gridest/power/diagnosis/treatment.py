@@ -91,6 +91,8 @@ def _rescue(team: Team, fit: Fit, removals: Removals) -> Fit:
         for area in team.areas:
             area.aim(cold=True)
         systems = newton.start(team)
+        for system in systems:
+            system.state = system.state + system.step[0]
         team.sweep.solve(systems, True, lambda _: True)
         if not bad_data.revise(team, systems, removals, set(removals.rows), 0.0):
             break

@@ -52,6 +52,7 @@ class Sites:
         order = np.argsort(key, kind="stable")
         self.channel, leader = structure.pair_up(order, key, quantity % 2, readings.shunt)
         self.kind = (quantity[leader] // 2).astype(np.uint8)
+        self.first = np.searchsorted(self.kind, range(4)).astype(np.uint32)  # of each kind
         self.at = at[leader].astype(np.uint32)
         self.exact = np.flatnonzero(readings.exact[leader])
         self.shunt = readings.shunt[leader]

@@ -7,6 +7,7 @@ import numpy as np
 from gridest.power.kernel import equations, gain
 from gridest.power.kernel.factor import Factor
 from gridest.power.kernel.sites import Model, Sites
+from gridest.power.kernel.vectors import stepped
 
 LOG_VOLTAGE_BOUNDS = (float(np.log(0.01)), float(np.log(10.0)))  # far outside any real state
 NO_BORDER = np.empty((0, 4))
@@ -51,7 +52,7 @@ class System:
         """Update `residual`, `pull`, `cost` and `worst` at the current state."""
         s, (y, offset, linear) = self.sites, self.model
         self.cost, self.worst = equations.evaluate(
-            s.kind, s.start, s.node, s.own, y, offset, linear, self.state, self.target, self.weight,
+            s.first, s.start, s.node, s.own, y, offset, linear, self.state, self.target, self.weight,
             self.cap, self.residual, self.pull[0], self.jacobian if differentiate else _NO_JACOBIAN,
         )  # fmt: skip
 
@@ -81,9 +82,8 @@ class System:
 
     def advance(self, size: float) -> None:
         """Take the completed `step`, whose largest entry is `size`."""
-        self._origin, self.state, self.moved = self.state, self.state + self.step[0], size
-        if size > 0.1:
-            self.state.real.clip(*LOG_VOLTAGE_BOUNDS, out=self.state.real)
+        self._origin, self.moved = self.state, size
+        self.state = stepped(self.state, self.step, *LOG_VOLTAGE_BOUNDS)
 
     def retreat(self, share: float) -> None:
         """Keep only this share of the last step."""

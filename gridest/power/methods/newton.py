@@ -4,9 +4,8 @@ import math
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import numpy as np
-
 from gridest.power.kernel.system import System
+from gridest.power.kernel.vectors import stepped
 from gridest.power.methods.sweep import Totals
 from gridest.power.team import Team
 
@@ -41,9 +40,8 @@ def start(team: Team) -> list[System]:
     systems = [area.starting_problem(team.census.typical_weight) for area in team.areas]
     team.sweep.solve(systems, refactor=True)
     for area, system in zip(team.areas, systems, strict=True):
-        system.state, system.factor_is_final = system.state + system.step[0], True
-        area.system.state = state = system.state.copy()
-        state.real = np.minimum(np.maximum(state.real, -_START_BOUND), _START_BOUND)
+        area.system.state = stepped(system.state, system.step, -_START_BOUND, _START_BOUND)
+        system.factor_is_final = True
     team.record()
     return systems
 
