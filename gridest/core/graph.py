@@ -70,6 +70,12 @@ class Graph:
         return np.where(found & (target >= 0), at, -1)
 
     @cached_property
+    def number(self) -> dict[tuple[int, int], int]:
+        """Of each (source, target) link; quicker than `find` for a few."""
+        links = zip(self.source.tolist(), self.target.tolist(), strict=True)
+        return {link: number for number, link in enumerate(links)}
+
+    @cached_property
     def reverse(self) -> np.ndarray:
         """For each link, the link that runs the other way, or -1."""
         return self.find(self.target, self.source)

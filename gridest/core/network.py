@@ -162,9 +162,10 @@ class Network:
         pairs = list(dict.fromkeys((int(source), int(target)) for source, target in links))
         if not pairs:
             return {}
-        numbers = self.graph.find(*np.array(pairs).T)
-        if (numbers < 0).any():
-            raise InputError(f"{pairs[numbers.argmin()]} is not a link of the graph")
+        try:
+            numbers = np.array([self.graph.number[pair] for pair in pairs])
+        except KeyError as error:
+            raise InputError(f"{error} is not a link of the graph") from None
         rank, here = self.placement.tolist(), self.transport.rank
         leaving: dict[int, list[np.ndarray]] = {}
         awaited: dict[int, list[Link]] = {}

@@ -158,9 +158,9 @@ def _fastest(graph: Graph) -> np.ndarray:
         return np.zeros(0)
     a, b = graph.edges.T
     weights = 1 / np.sqrt(graph.degree[a] * graph.degree[b])
-    pace, last = np.full(len(a), 0.1), np.zeros(len(a))
+    pace, last = np.full(len(a), 0.2), np.zeros(len(a))
     best, best_ratio = weights, np.inf
-    for sharpness in np.geomspace(4, 300, 120):
+    for sharpness in np.geomspace(4, 300, 24):
         values, vectors = np.linalg.eigh(_dense_laplacian(graph, weights[graph.edge]))
         values, vectors = values[1:], vectors[:, 1:]
         if values[-1] / values[0] < best_ratio:

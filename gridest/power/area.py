@@ -11,6 +11,7 @@ from gridest.power.kernel.system import System
 from gridest.power.kernel.vectors import sum_rows
 from gridest.power.meters import ALL_BRANCHES, NO_BRANCH
 from gridest.power.parts import Part
+from gridest.power.tables import Tables
 
 Switches = Mapping[tuple[str, int], bool]  # (kind, index) of a branch: whether it is in service
 
@@ -19,7 +20,7 @@ class Area:
     """Arrays over nodes are in the order of elimination; all others are over `Sites` channels."""
 
     def __init__(self, part: Part, model: str) -> None:
-        self.part, self.model = part, model
+        self.part, self.model, self.tables = part, model, Tables(part, model)
         self.sites = sites = Sites(part)
         rows, readings = part.meters.rows, part.meters.readings
         self.node_at = np.argsort(part.position)  # the part's node at each position

@@ -6,8 +6,8 @@ import numpy as np
 
 from gridest.power.grid import Grid
 from gridest.power.inputs.areas import Areas
-from gridest.power.inputs.arrays import components, positions
-from gridest.power.kernel.ordering import elimination_order
+from gridest.power.inputs.arrays import components, flags, positions
+from gridest.power.kernel.ordering import elimination_orders
 from gridest.power.meters import Meters
 from gridest.power.parts import Layout, Part
 
@@ -23,7 +23,7 @@ def whole(grid: Grid, meters: Meters, areas: Areas | None = None) -> Part:
         meters=meters,
         node_ids=np.arange(nodes),
         owner=np.zeros(nodes, int),
-        position=elimination_order(grid, meters, np.zeros(nodes, bool)),
+        position=elimination_orders([(grid, meters, np.zeros(nodes, bool))])[0],
         bus_ids=np.arange(buses),
         bus_areas=np.array(areas.names)[areas.of_bus],
         far_buses=grid.buses.take(none),
@@ -46,38 +46,39 @@ def cut(grid: Grid, meters: Meters, areas: Areas, links: np.ndarray | None = Non
         branches.node >= 0, areas.of_node[branches.node], area_of(branches.bus.max(1))[:, None]
     )
     is_tie = ends[:, 0] != ends[:, 1]
+    nodes_of, buses_of = _groups(areas.of_node, count), _groups(of_bus, count)
+    # A branch goes by both its ends only if it is a tie.
+    once = np.column_stack([ends[:, 0], np.where(is_tie, ends[:, 1], count)])
+    branches_of = [at // 2 for at in _groups(once.ravel(), count)]
     layout = Layout(
         names=list(areas.names),
         rows=len(meters.rows),
-        sizes=np.bincount(areas.of_node, minlength=count).tolist(),
-        borders=[np.unique(branches.node[is_tie & (ends == a).any(1)]) for a in range(count)],
+        sizes=[len(nodes) for nodes in nodes_of],
+        borders=[np.unique(branches.node[own[is_tie[own]]]) for own in branches_of],
         links=_follow_ties(ends[is_tie], count) if links is None else links,
     )
     of_reading = areas.of_node[meters.readings.node]
-    of_row = np.where(
-        meters.rows.reading >= 0,
-        np.append(of_reading, 0)[meters.rows.reading],
-        area_of(meters.rows.bus),
-    )
-    of_element = area_of(grid.elements.bus)
+    of_row, unused = np.append(of_reading, 0)[meters.rows.reading], meters.rows.reading < 0
+    of_row[unused] = area_of(meters.rows.bus[unused])
+    readings_of, rows_of = _groups(of_reading, count), _groups(of_row, count)
+    elements_of = _groups(area_of(grid.elements.bus), count)
+    on_border = np.append(flags(branches.node[is_tie], len(grid.nodes)), False)
+    border_buses = np.flatnonzero(on_border[buses.node])
 
     def part(area: int) -> Part:
-        border = layout.borders[area]
-        node_ids = np.union1d(np.flatnonzero(areas.of_node == area), border)
+        node_ids = np.union1d(nodes_of[area], layout.borders[area])
         own = areas.of_node[node_ids] == area
-        bus_ids = np.flatnonzero(of_bus == area)
-        far_bus_ids = np.flatnonzero(np.isin(buses.node, node_ids[~own]))
-        branch_ids = np.flatnonzero((ends == area).any(1))
-        reading_ids = np.flatnonzero(of_reading == area)
+        bus_ids, branch_ids, reading_ids = buses_of[area], branches_of[area], readings_of[area]
+        far_bus_ids = border_buses[flags(node_ids[~own], len(on_border))[buses.node[border_buses]]]
         nodes, own_branches = grid.nodes.take(node_ids), branches.take(branch_ids)
         own_buses, far_buses = buses.take(bus_ids), buses.take(far_bus_ids)
-        rows, readings = meters.rows.take(of_row == area), meters.readings.take(reading_ids)
+        rows, readings = meters.rows.take(rows_of[area]), meters.readings.take(reading_ids)
         own_grid = replace(
             grid,
             nodes=replace(nodes, shunt=nodes.shunt * own, auxiliary=nodes.auxiliary & own),
             buses=replace(own_buses, node=_renumber(own_buses.node, node_ids)),
             branches=replace(own_branches, node=_renumber(own_branches.node, node_ids)),
-            elements=grid.elements.take(of_element == area),
+            elements=grid.elements.take(elements_of[area]),
         )
         own_meters = Meters(
             replace(rows, reading=_renumber(rows.reading, reading_ids)),
@@ -94,7 +95,7 @@ def cut(grid: Grid, meters: Meters, areas: Areas, links: np.ndarray | None = Non
             meters=own_meters,
             node_ids=node_ids,
             owner=areas.of_node[node_ids],
-            position=elimination_order(own_grid, own_meters, np.isin(node_ids, border)),
+            position=node_ids[:0],
             bus_ids=bus_ids,
             bus_areas=np.array(areas.names)[areas.of_bus[bus_ids]],
             far_buses=replace(far_buses, node=_renumber(far_buses.node, node_ids)),
@@ -104,12 +105,22 @@ def cut(grid: Grid, meters: Meters, areas: Areas, links: np.ndarray | None = Non
             reports_branch=ends[branch_ids, 0] == area,
         )
 
-    return [part(area) for area in range(count)]
+    parts = [part(area) for area in range(count)]
+    orders = elimination_orders([(p.grid, p.meters, on_border[p.node_ids]) for p in parts])
+    return [replace(p, position=order) for p, order in zip(parts, orders, strict=True)]
+
+
+def _groups(area: np.ndarray, count: int) -> list[np.ndarray]:
+    """Where each of `count` areas stands in `area`, ascending."""
+    order = np.argsort(area.astype(np.uint16), kind="stable")  # so narrow, it is a radix sort
+    return np.split(order, np.cumsum(np.bincount(area, minlength=count)))[:count]
 
 
 def _renumber(numbers: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Positions in `kept`. Negative numbers are markers, and stay."""
-    return np.where(numbers >= 0, np.searchsorted(kept, numbers), numbers)
+    place = np.empty(kept.max(initial=0) + 3, int)
+    place[kept], place[-2:] = np.arange(len(kept)), (-2, -1)
+    return place[numbers]
 
 
 def _follow_ties(ties: np.ndarray, count: int) -> np.ndarray:

@@ -171,18 +171,17 @@ class Estimate:
     @cached_property
     def bus(self) -> "pd.DataFrame":
         """Indexed like `net.bus`, and blank where not observable."""
-        frame = self._frame("bus").set_index("bus")
-        return frame.rename_axis(None)
+        return self._frame("bus", "bus")
 
     @cached_property
     def branches(self) -> "pd.DataFrame":
         """Flows into both ends of each branch."""
-        return self._frame("branches")
+        return self._frame("branches", "order")
 
     @cached_property
     def meters(self) -> "pd.DataFrame":
         """What became of each row of the measurement table, indexed by its position."""
-        return self._frame("meters").rename_axis("meter")
+        return self._frame("meters", "order", "meter")
 
     @cached_property
     def meter_counts(self) -> dict[str, int]:
@@ -246,12 +245,18 @@ class Estimate:
     def _tables(self) -> dict[str, Table]:
         return {}
 
-    def _frame(self, name: str) -> "pd.DataFrame":
+    def _frame(self, name: str, index: str, index_name: str | None = None) -> "pd.DataFrame":
         import pandas as pd
 
         if self.problems:
             warnings.warn("; ".join(self.problems), UntrustedEstimate, stacklevel=4)
-        return pd.DataFrame(self.table(name)).set_index("order").rename_axis(None)
+        table = self.table(name)
+        columns = {
+            key: column.astype(object if column.dtype.kind == "U" else column.dtype)
+            for key, column in table.items()
+            if key not in ("order", index)
+        }
+        return pd.DataFrame(columns, pd.Index(table[index], name=index_name, copy=True), copy=False)
 
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds. What is not known is None."""

@@ -4,7 +4,7 @@ A *bus* is the user's. A *node* is a point with one voltage: buses joined by clo
 a node, and star points and open line ends are nodes with no bus. Admittances are per unit.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,11 +15,12 @@ class Columns:
     """A table whose fields are arrays of one length. Text is `str`, never `object`."""
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def take(self, rows: np.ndarray) -> Self:
         """The given rows, by position or mask."""
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
+        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
+        return type(self)(*(column.take(rows, axis=0) for column in vars(self).values()))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gridest.power.diagnosis.bad_data import CRITICAL, Doubt, normalized_residua
 from gridest.power.kernel.system import NO_BORDER, System
 from gridest.power.meters import Quantity
 from gridest.power.parts import Part
-from gridest.power.tables import Table, branch_table, bus_table
+from gridest.power.tables import Table
 from gridest.power.team import Moment
 
 T = TypeVar("T")
@@ -88,7 +88,9 @@ class Outcome:
         bad = area.removed | area.outliers
         merged = np.bincount(area.row_channel)[area.row_channel] > 1
         ignored = ~self._by_row(area.reachable, False)
-        return np.select([ignored, self._by_row(bad, False), merged], [_IGNORED, _BAD, _MERGED])
+        return np.where(
+            ignored, _IGNORED, np.where(self._by_row(bad, False), _BAD, merged * _MERGED)
+        )
 
     @cached_property
     def _system(self) -> System:
@@ -104,20 +106,22 @@ class Outcome:
             system.evaluate()
         return system
 
-    @property
+    @cached_property
     def _state(self) -> np.ndarray:
         """In the part's order of nodes, and blank where not observable."""
         known = np.where(self._area.observable, self._was.state, complex(np.nan, np.nan))
         return known[self.part.position]
 
+    @cached_property
+    def _flows(self) -> np.ndarray:
+        return self._area.tables.flows(self._state, self._area.in_service)
+
     def bus(self) -> Table:
         area, position = self._area, self.part.position
         variances = self._system.variances if self._can_spread else self._was.variances
-        return bus_table(
-            self.part,
-            area.model,
+        return area.tables.bus(
             self._state,
-            area.in_service,
+            self._flows,
             None if variances is None else variances.state[position],
             area.undetermined[position],
             self._answers_for[position],
@@ -125,7 +129,7 @@ class Outcome:
         )
 
     def branches(self) -> Table:
-        return branch_table(self.part, self._area.model, self._state, self._area.in_service)
+        return self._area.tables.branches(self._state, self._flows, self._area.in_service)
 
     def trace(self) -> Trace:
         seen = self._area.observable

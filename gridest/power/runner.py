@@ -15,7 +15,7 @@ from gridest.power.outcome import Outcome
 from gridest.power.parts import Layout, Part
 from gridest.power.scan import Verdict, estimate_scan
 from gridest.power.settings import Settings
-from gridest.power.tables import Table, blank_bus_table
+from gridest.power.tables import Table
 from gridest.power.team import Team, connected_groups
 
 TABLES = ("bus", "branches", "meters", "trace", "counts")
@@ -83,7 +83,7 @@ class Runner:
             return self._heed(self._estimate(request))
         if self._roster is None:  # also a barrier: no time-out runs while a rank starts up
             wanted = self.settings.timeout and "bus" in request.collect
-            own = {a: blank_bus_table(area.part) for a, area in self.areas.items() if wanted}
+            own = {a: area.tables.blank_bus() for a, area in self.areas.items() if wanted}
             self._roster = {a: t for some in self.transport.allgather(own) for a, t in some.items()}
         shared = self._together(time, lambda: self._share(self._estimate(request), request.collect))
         return self._heed(shared)

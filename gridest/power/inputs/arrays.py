@@ -1,7 +1,7 @@
 """Small array tools that the readers share."""
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 
@@ -43,5 +43,7 @@ def ranks(group: np.ndarray) -> np.ndarray:
 
 def components(edges: np.ndarray, size: int) -> np.ndarray:
     """The connected part of each of `size` vertices, numbered from 0."""
-    graph = coo_array((np.ones(len(edges), bool), (edges[:, 0], edges[:, 1])), (size, size))
+    starts = np.append(0, np.cumsum(np.bincount(edges[:, 0], minlength=size)))
+    far = edges[np.argsort(edges[:, 0]), 1]
+    graph = csr_array((np.ones(len(far)), far, starts), (size, size))  # as SciPy takes it unchanged
     return connected_components(graph, directed=False)[1].astype(int)

@@ -1,10 +1,10 @@
 """A pandapower net as a `Grid`. No other module touches pandapower's internals."""
 
-import copy
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,7 @@ class Converted:
     def power_flow(self, model: str) -> np.ndarray:
         """What `runpp` or `rundcpp` finds, at every node."""
         net, grid = _snapshot(self._net), self.grid
+        pp.reset_results(net)  # the user's own, until now
         with _explained(grid.name):
             if model == "dc":
                 pp.rundcpp(net, **{key: net.user_pf_options[key] for key in MODEL_OPTIONS})
@@ -132,11 +133,11 @@ def _shallow(net: pp.pandapowerNet) -> pp.pandapowerNet:
 
 
 def _snapshot(net: pp.pandapowerNet) -> pp.pandapowerNet:
-    """A copy that pandapower may write to, several times cheaper than a deep one."""
+    """A copy that pandapower may write to, but for its results. A deep one is far slower."""
     twin = _shallow(net)
     for key, table in net.items():
-        if isinstance(table, pd.DataFrame) and not key.startswith("_") and key != "measurement":
-            twin[key] = copy.copy(table)
+        if isinstance(table, pd.DataFrame) and not key.startswith(("_", "res_", "measurement")):
+            twin[key] = table.copy(deep=len(table) > 0)
     given = net.user_pf_options
     kept = {key: given[key] for key in (*MODEL_OPTIONS, *FLOW_OPTIONS) if key in given}
     twin["user_pf_options"] = MODEL_OPTIONS | kept
@@ -146,6 +147,8 @@ def _snapshot(net: pp.pandapowerNet) -> pp.pandapowerNet:
 def _number_buses_from_zero(net: pp.pandapowerNet, index: np.ndarray, name: str) -> None:
     """pandapower's look-ups are as long as the largest bus number, and trust every reference."""
     net.bus.index = pd.RangeIndex(len(index))
+    if net.trafo.index.equals(numbers := pd.RangeIndex(len(net.trafo))):
+        net.trafo.index = numbers  # with any other, pandas prints each mask that pandapower sets by
     for kind in (*SIGNS, *SIDES, *UNSUPPORTED, "dcline"):
         table = net.get(kind)
         if table is None or not len(table):
@@ -162,7 +165,8 @@ def _number_buses_from_zero(net: pp.pandapowerNet, index: np.ndarray, name: str)
                     f"{name}: {kind} {table.index[row]} is at bus {given[row]}, "
                     "which does not exist"
                 )
-            table[column] = found
+            if table[column].dtype.kind not in "iu" or (found != given).any():
+                table[column] = found
 
 
 def _convert(net: pp.pandapowerNet, index: np.ndarray, name: str) -> tuple[Grid, np.ndarray]:
@@ -181,8 +185,11 @@ def _convert(net: pp.pandapowerNet, index: np.ndarray, name: str) -> tuple[Grid,
         recycle=None,
     )
     _add_pf_options(net, 1e-8, "current", numba=False, ac=True, algorithm="nr", max_iteration=1)
+    generators = net.gen  # slow to convert, and only a slack among them shapes the grid
+    net["gen"] = generators.take(np.flatnonzero(generators.slack))
     with np.errstate(all="ignore"):
         ppc, _ = _pd2ppc(net)
+    net["gen"] = generators
     bus = ppc["bus"]
     node = net._pd2ppc_lookups["bus"][: len(index)]
     zone = net.bus.get("area", net.bus.get("zone", np.full(len(index), "")))
@@ -223,7 +230,8 @@ def _coordinates(bus: pd.DataFrame) -> np.ndarray:
     if "geo" not in bus:
         return np.full((len(bus), 2), np.nan)
     found = map(POINT.search, map(str, bus.geo.tolist()))
-    return np.array([point.groups() if point else ("nan", "nan") for point in found], float)
+    numbers = chain.from_iterable(point.groups() if point else ("nan", "nan") for point in found)
+    return np.fromiter(map(float, numbers), float).reshape(-1, 2)
 
 
 def _branches(

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order, shortest_path
 from gridest.power.inputs.arrays import components, flags
 
 MAX_TRIES = 48
-TRIED_VERTICES = 6_000  # in all tries together, so a large grid gets few
+EFFORT = 64_000  # over size^1.5, the tries: past a thousand buses, more of them save no rounds
 
 
 def partition(edges: np.ndarray, size: int, count: int, seed: int) -> np.ndarray:
@@ -57,7 +57,7 @@ def _best_split(edges: np.ndarray, size: int, count: int, seed: int) -> np.ndarr
     graph = _graph(edges, size)
     adjacency = pymetis.CSRAdjacency(graph.indptr, graph.indices)
     tries = []
-    for attempt in range(np.clip(TRIED_VERTICES // size, 1, MAX_TRIES)):
+    for attempt in range(np.clip(int(EFFORT / size**1.5), 1, MAX_TRIES)):
         options = pymetis.Options(
             seed=(seed * MAX_TRIES + attempt) % 2**31, contig=1, ufactor=(100, 200)[attempt % 2]
         )

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from fastnumbers import try_array
 
 from gridest.core.errors import InputError
 from gridest.power.inputs.limits import check_file, check_size
@@ -146,10 +147,10 @@ class Sheet:
     def _plain(self, cells: Sequence[str]) -> np.ndarray:
         """All at once, if all are empty or plain numbers with the table's decimal mark."""
         joined = "\n".join(cells)
-        if "_" in joined or ("." if self._mark == "," else ",") in joined:
+        if ("." if self._mark == "," else ",") in joined:
             raise ValueError
         texts = joined.replace(",", ".").split("\n") if self._mark == "," else cells
-        values = np.fromiter(map(float, [text or "nan" for text in texts]), float)
+        values = try_array(texts, on_fail=lambda text: float(text.replace("_", "?") or "nan"))
         if len(values) != len(cells):
             raise ValueError
         if "." in joined:

@@ -14,6 +14,8 @@ def cell_text(cell: Any) -> str:
     """A cell without padding; a whole number without its `.0`; nothing for a blank."""
     if isinstance(cell, str):
         return cell.strip()
+    if type(cell) is int:  # as names often are, and `isna` is slow
+        return str(cell)
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     return "" if pd.isna(cell) is True else str(cell)

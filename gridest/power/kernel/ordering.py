@@ -1,5 +1,8 @@
 """An order of elimination that keeps the factor sparse."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 from numpy import ndarray as Array
 from scipy.sparse import csc_array
@@ -10,15 +13,38 @@ from gridest.power.kernel.structure import gain_graph, postorder
 from gridest.power.meters import ALL_BRANCHES, Meters
 
 
-def elimination_order(grid: Grid, meters: Meters, last: Array) -> Array:
-    """Each node's place in a minimum-degree order of the gain matrix, with `last` at the end."""
-    size, readings, ends = len(grid.nodes), meters.readings, grid.branches.node
-    injects = np.zeros(size, bool)
+def elimination_orders(areas: Sequence[tuple[Grid, Meters, Array]]) -> list[Array]:
+    """Each node's place in a minimum-degree order of its area's gain matrix.
+
+    An area's array marks the nodes that come last.
+    """
+    graphs = [_graph(*area) for area in areas]
+    orders = []
+    for graph, rank, (*_, last) in zip(graphs, _minimum_degree(graphs), areas, strict=True):
+        position, every = np.empty(len(last), int), np.arange(len(last))
+        position[np.argsort(np.where(last, rank.max() + 1 + every, rank))] = every
+        orders.append(postorder(*graph, position, len(last) - np.count_nonzero(last)))
+    return orders
+
+
+def _graph(grid: Grid, meters: Meters, last: Array) -> tuple[Array, Array]:
+    readings, ends = meters.readings, grid.branches.node
+    injects = np.zeros(len(grid.nodes), bool)
     injects[readings.node[readings.branch == ALL_BRANCHES]] = True
-    start, row = gain_graph(ends[ends[:, 0] >= 0].astype(np.uint32), injects, last)
-    values = np.ones(len(row))
+    return gain_graph(ends[ends[:, 0] >= 0].astype(np.uint32), injects, last)
+
+
+def _minimum_degree(graphs: Sequence[tuple[Array, Array]]) -> list[Array]:
+    """A rank for each vertex. The graphs go side by side into one call, which is slow to make."""
+    starts, rows, bounds, entries = [], [], [0], 0
+    for start, row in graphs:
+        starts.append(start[:-1] + entries)
+        rows.append(row + bounds[-1])
+        bounds.append(bounds[-1] + len(start) - 1)
+        entries += len(row)
+    start, values = np.concatenate([*starts, [entries]], dtype=np.int32), np.ones(entries)
     values[start[:-1]] = 1e9
-    matrix = csc_array((values, row, start), shape=(size, size))
+    matrix = csc_array((values, np.concatenate(rows), start), shape=(bounds[-1], bounds[-1]))
     matrix.has_canonical_format = True  # no repeats; SuperLU needs no order within a column
     # SciPy offers SuperLU's ordering only with a factorization, so ask for one that keeps nothing.
     rank = spilu(
@@ -32,6 +58,4 @@ def elimination_order(grid: Grid, meters: Meters, last: Array) -> Array:
         panel_size=1,
         options={"SymmetricMode": True, "Equil": False, "RowPerm": "NOROWPERM"},
     ).perm_c
-    position, every = np.empty(size, int), np.arange(size)
-    position[np.argsort(np.where(last, size + every, rank))] = every
-    return postorder(start, row, position, size - np.count_nonzero(last))
+    return [rank[first:last] for first, last in pairwise(bounds)]

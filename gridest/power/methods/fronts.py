@@ -72,9 +72,11 @@ def choose_tree(borders: Sequence[np.ndarray], links: np.ndarray) -> Tree:
     if len(borders) == 1:
         return Tree({}, {0: []}, [[0]])
     shared: dict[int, dict[int, float]] = {area: {} for area in range(len(borders))}
+    held = [set(border.tolist()) for border in borders]
     for a, b in links.tolist():
-        shared[a][b] = shared[b][a] = len(np.intersect1d(borders[a], borders[b]))
-    candidates = [tree for shallow in (True, False) for tree in _centred(shared, shallow)]
+        shared[a][b] = shared[b][a] = len(held[a] & held[b])
+    trees = [tree for shallow in (True, False) for tree in _centred(shared, shallow)]
+    candidates = [tree for at, tree in enumerate(trees) if tree not in trees[:at]]
 
     def cost(tree: Tree) -> float:
         sizes = [(len(gone), len(kept)) for gone, kept in split_borders(tree, borders).values()]
