@@ -122,8 +122,8 @@ class Outcome:
         return area.tables.bus(
             self._state,
             self._flows,
-            None if variances is None else variances.state[position],
-            area.undetermined[position],
+            None if variances is None else variances.state.take(position, axis=0),
+            area.undetermined.take(position, axis=0),
             self._answers_for[position],
             area.references,
         )

@@ -41,7 +41,7 @@ class Tables:
         """The area's buses, and those across its ties whose own area is absent."""
         grid, buses, size = self.part.grid, self._buses, len(state)
         adopted = answers_for[self.part.far_buses.node]
-        rows = np.flatnonzero(np.append(np.ones(len(grid.buses), bool), adopted))
+        rows = np.append(np.arange(len(grid.buses)), len(grid.buses) + np.flatnonzero(adopted))
         node = buses.node[rows]
         at_bus = np.append(state, complex(np.nan, np.nan))[node]  # a dead bus has node -1
         magnitude, angle = np.exp(at_bus.real), at_bus.imag
@@ -52,13 +52,13 @@ class Tables:
         observable, share = ~np.isnan(magnitude), buses.share[rows]
         spread = np.full((2, len(node)), np.nan)
         if variance is not None:
-            np.sqrt(np.maximum(variance[node].T, 0), spread, where=observable)
-        reference = _REFERENCE[observable.view(np.uint8)]
+            np.sqrt(np.maximum(variance.take(node, axis=0).T, 0), spread, where=observable)
+        reference = _REFERENCE.take(observable)
         for island, bus in references.items():
             reference[observable & (grid.nodes.island[node] == island)] = f"bus {bus}"
         needs = (undetermined[:, 0] + 2 * undetermined[:, 1])[node] * buses.leads[rows]
         return {
-            **{key: column[rows] for key, column in buses.labels.items()},
+            **{key: column.take(rows) for key, column in buses.labels.items()},
             "vm_pu": magnitude,
             "va_degree": np.degrees(angle),
             "p_mw": drawn.real * share + 0,
@@ -68,21 +68,21 @@ class Tables:
             "observable": observable,
             "energized": node >= 0,
             "angle_reference": reference,
-            "needs_meter": _NEEDS[needs],
+            "needs_meter": _NEEDS.take(needs),
         }
 
     def blank_bus(self) -> Table:
         """The area's buses with no estimate."""
         size = len(self.part.node_ids)
         state, none = np.full(size, complex(np.nan, np.nan)), np.zeros((size, 2), bool)
-        flows = np.zeros((len(self.part.branch_ids), 2), complex)
+        flows = np.zeros(self._ends.shape, complex)
         return self.bus(state, flows, None, none, none[:, 0], {})
 
     def branches(self, state: np.ndarray, flows: np.ndarray, in_service: np.ndarray) -> Table:
         """The branches that the area reports: power into each end, and loading."""
         part, grid, branches = self.part, self.part.grid, self.part.grid.branches
-        current = np.where(flows == 0, 0, abs(flows) / np.exp(state.real)[branches.node])
-        base_kv = grid.nodes.base_kv[branches.node]
+        current = np.where(flows == 0, 0, abs(flows) / np.exp(state.real)[self._ends])
+        base_kv = grid.nodes.base_kv[self._ends]
         kiloamperes = current * grid.base_mva / np.sqrt(3) / np.where(base_kv > 0, base_kv, np.nan)
         reactive = flows.imag + (np.nan if self.model == "dc" else 0)
         table = {
@@ -93,33 +93,37 @@ class Tables:
         }
         for end, side in enumerate(("from", "to")):
             table[f"{side}_bus"] = branches.bus[:, end]
-            table[f"p_{side}_mw"] = flows[:, end].real * grid.base_mva
-            table[f"q_{side}_mvar"] = reactive[:, end] * grid.base_mva
-            table[f"i_{side}_ka"] = kiloamperes[:, end]
-        table["loading_percent"] = 100 * np.fmax(*(current / branches.rating).T)
+            table[f"p_{side}_mw"] = flows[end].real * grid.base_mva
+            table[f"q_{side}_mvar"] = reactive[end] * grid.base_mva
+            table[f"i_{side}_ka"] = kiloamperes[end]
+        table["loading_percent"] = 100 * np.fmax(*current / branches.rating.T)
         table["in_service"] = in_service
         table["tie"] = part.is_tie
         rows = np.flatnonzero(part.reports_branch)
         return {column: values[rows] for column, values in table.items()}
 
     def flows(self, state: np.ndarray, in_service: np.ndarray) -> np.ndarray:
-        """Per-unit power into both ends of each branch."""
-        node, (near, far, constant) = self.part.grid.branches.node, self._terms
-        here = (state if self.model == "dc" else np.exp(state))[node]
-        sent = near * here + far * here[:, ::-1]
+        """Per-unit power into the branches: a row for the from ends, and one for the to ends."""
+        near, far, constant = self._terms
+        here = (state if self.model == "dc" else np.exp(state)).take(self._ends)
+        sent = near * here + far * here[::-1]
         flows = (sent + constant).real + 0j if self.model == "dc" else here * sent.conj()
-        flows[~in_service | (node[:, 0] < 0)] = 0
+        flows[:, np.flatnonzero(~in_service | (self._ends[0] < 0))] = 0
         return flows
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return self.part.grid.branches.node.T.copy()
 
     @cached_property
     def _terms(self) -> np.ndarray:
         terms = end_terms(self.model, self.part.grid.branches, self.part.branch_ids)
-        return terms.transpose(2, 0, 1).copy()
+        return terms.T.copy()
 
     @cached_property
     def _end_halves(self) -> np.ndarray:
         """Where the real and the imaginary part of each end's flow are summed."""
-        return (2 * np.maximum(self.part.grid.branches.node, 0)[..., None] + (0, 1)).ravel()
+        return (2 * np.maximum(self._ends, 0)[..., None] + (0, 1)).ravel()
 
     @cached_property
     def _buses(self) -> _Buses:

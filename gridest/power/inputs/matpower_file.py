@@ -14,10 +14,10 @@ from gridest.power.inputs.limits import MAX_TEXT, check_size
 from gridest.power.inputs.matlab import USED, Arithmetic, Unsupported
 
 STRING = r"'(?:[^'\n]|'')*'|\"[^\"\n]*\""
-# A string, which stays; or a comment or a continuation, which goes.
+# Code and strings, which stay; or a comment or a continuation, which goes.
 NOISE = re.compile(
-    rf"(?=['\"%#.])(?:((?<![\w\])])(?:{STRING}))|%\{{[ \t]*\n(?s:.*?)(?:\n[ \t]*%\}}|\Z)|[%#].*"
-    r"|\.\.\..*\n)"
+    rf"((?:[^'\"%#.]++|\.(?!\.\.)|(?<![\w\])])(?:{STRING})){{1,1000}})"
+    r"|%\{[ \t]*\n(?s:.*?)(?:\n[ \t]*%\}|\Z)|[%#].*|\.\.\..*\n"
 )
 TABLE = re.compile(
     r"(\w+)\.([\w.]+)\s*=\s*(?:\[([^\[\]]*)\]|\{((?:[^'{}]++|'[^'\n]*')*+)\})[ \t]*(?=[;,\n]|\Z)"

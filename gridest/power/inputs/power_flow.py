@@ -1,5 +1,6 @@
 """A plain power flow on a `Grid`, for the cases that pandapower never sees."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +39,7 @@ class Dispatch(Columns):
         )
         angle, free = np.where(self.slack, self.angle, 0), ~self.slack
         balance = self.power.real - grid.nodes.shunt.real + shifted - matrix @ angle
-        angle[free] = _solve(matrix[free][:, free], balance[free])
+        angle[free] = _factorized(matrix[free][:, free])(balance[free])
         return angle
 
     def _voltages(self, grid: Grid) -> np.ndarray:
@@ -49,23 +50,21 @@ class Dispatch(Columns):
         state = np.concatenate([self.angle, self.magnitude])
         angle, magnitude = state.reshape(2, -1)
         free = np.flatnonzero(~np.concatenate([self.slack, self.held]))
+        size, stale = np.inf, True
         for _ in range(MAX_ITERATIONS):
             voltage = magnitude * np.exp(1j * angle)
             power = voltage * (admittance @ voltage).conj()
             mismatch = np.concatenate([(self.power - power).real, (self.power - power).imag])
-            diagonal, own = sparse.diags_array(voltage), sparse.diags_array(power)
-            mutual = diagonal @ (admittance @ diagonal).conj()
-            slopes = sparse.hstack(
-                [1j * (own - mutual), (own + mutual) @ sparse.diags_array(1 / magnitude)], "csr"
-            )
-            jacobian = sparse.vstack([slopes.real, slopes.imag], "csr")[free][:, free]
-            step = _solve(jacobian, mismatch[free])
+            if stale:
+                solve = _factorized(_jacobian(admittance, voltage, power, magnitude)[free][:, free])
+            step = solve(mismatch[free])
             state[free] += step
-            size = np.abs(step).max(initial=0)
-            if size < 1e-8:  # the error left is about its square
+            size, before = np.abs(step).max(initial=0), size
+            if size < 1e-8 and (stale or size**2 < 1e-13 * before):  # the error left is rounding
                 return magnitude * np.exp(1j * angle)
             if not size < 100:
                 break
+            stale = size > min(1e-3, before / 20)  # while steps shrink fast, the factor serves
         raise RuntimeError("no convergence")
 
 
@@ -74,10 +73,26 @@ def _nodal(ends: np.ndarray, blocks: np.ndarray, size: int) -> sparse.csr_array:
     return sparse.csr_array((blocks.ravel(), (rows, columns)), (size, size))
 
 
-def _solve(matrix: sparse.csr_array, right: np.ndarray) -> np.ndarray:
-    if not len(right):
-        return right
-    factor = sparse.linalg.splu(
-        matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3, options={"SymmetricMode": True}
+def _jacobian(
+    admittance: sparse.csr_array, voltage: np.ndarray, power: np.ndarray, magnitude: np.ndarray
+) -> sparse.csr_array:
+    """Of P and Q, by angles and magnitudes."""
+    diagonal, own = sparse.diags_array(voltage), sparse.diags_array(power)
+    mutual = diagonal @ (admittance @ diagonal).conj()
+    slopes = sparse.hstack(
+        [1j * (own - mutual), (own + mutual) @ sparse.diags_array(1 / magnitude)], "csr"
     )
-    return factor.solve(right)
+    return sparse.vstack([slopes.real, slopes.imag], "csr")
+
+
+def _factorized(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    if not matrix.shape[0]:
+        return np.copy
+    return sparse.linalg.splu(
+        matrix.tocsc(),
+        "MMD_AT_PLUS_A",
+        diag_pivot_thresh=1e-3,
+        relax=1,  # a grid's factor is too sparse to gain from SuperLU's panels
+        panel_size=1,
+        options={"SymmetricMode": True},
+    ).solve

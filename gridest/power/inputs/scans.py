@@ -68,9 +68,9 @@ def read_scans(
     A meter that a scan does not mention has dropped out of it. With `ignore_unknown`, meters and
     branches that are not among `rows` or in `grid` are skipped.
     """
-    if isinstance(source, pd.DataFrame) and not set(TIME) & set(map(heading, source.columns)):
+    if isinstance(source, pd.DataFrame):
         timed = isinstance(source.index, pd.DatetimeIndex) or heading(source.index.name) in TIME
-        if timed:
+        if timed and set(TIME).isdisjoint(map(heading, source.columns)):
             source = source.copy(deep=False)
             source.insert(0, "time", source.index)
     sheet = Sheet(
@@ -102,10 +102,9 @@ class _Directory:
     def __init__(self, rows: Rows, grid: Grid, ignore_unknown: bool) -> None:
         self.size = len(rows)
         self._rows, self._grid, self._ignore_unknown = rows, grid, ignore_unknown
-        self._names: dict[str, list[int]] = {}
-        for row, name in enumerate(rows.name.tolist()):
-            if name:
-                self._names.setdefault(name, []).append(row)
+        names = rows.name.tolist()
+        self._names, self._uses = dict(zip(names, range(len(names)), strict=True)), Counter(names)
+        self._names.pop("", None)
         self._branches: dict[str, pd.Series] = {}
 
     @cached_property
@@ -115,8 +114,8 @@ class _Directory:
     @cached_property
     def _folded(self) -> dict[str, list[int]]:
         by_name: dict[str, list[int]] = {}
-        for name, rows in self._names.items():
-            by_name.setdefault(folded(name), []).extend(rows)
+        for name, row in self._names.items():
+            by_name.setdefault(folded(name), []).extend([row] * self._uses[name])
         return by_name
 
     def find(self, label: str, place: str) -> int | _Switch | None:
@@ -125,7 +124,7 @@ class _Directory:
         if label not in self._names and lower in self.keys:
             return self.keys[lower]
         # Where others' meters are skipped, one that differs only in case may be theirs.
-        named = self._names.get(label)
+        named = [self._names[label]] * self._uses[label] if label in self._names else None
         if not named and not self._ignore_unknown:
             named = self._folded.get(folded(label))
         if named and len(named) > 1:
@@ -218,10 +217,9 @@ def _split(
 ) -> Iterator[tuple[Any, Any, Sequence[Any]]]:
     """For each row: its number, its cells in the `numeric` columns, and those in the `other`."""
     if sheet.frame is None:
-        take = itemgetter(0, *numeric + other)  # with one index, it would not give a tuple
+        take = itemgetter(0, *numeric or [0])  # with one index, it would not give a tuple
         for number, cells in sheet.rows(complete=True):
-            taken = take(cells)[1:]
-            yield number, taken[: len(numeric)], taken[len(numeric) :]
+            yield number, take(cells)[1 : 1 + len(numeric)], [cells[at] for at in other]
         return
     step = max(BLOCK // len(sheet.titles), 1)
     for start in range(0, len(sheet.frame), step):

@@ -147,8 +147,8 @@ class Sheet:
     def _plain(self, cells: Sequence[str]) -> np.ndarray:
         """All at once, if all are empty or plain numbers with the table's decimal mark."""
         joined = "\n".join(cells)
-        if ("." if self._mark == "," else ",") in joined:
-            raise ValueError
+        if not joined.isascii() or ("." if self._mark == "," else ",") in joined:
+            raise ValueError  # fastnumbers would read a footnote's ² as 2
         texts = joined.replace(",", ".").split("\n") if self._mark == "," else cells
         values = try_array(texts, on_fail=lambda text: float(text.replace("_", "?") or "nan"))
         if len(values) != len(cells):
