@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 from gridest.power.area import Area
-from gridest.power.cut import whole
+from gridest.power.cut import cut, whole
+from gridest.power.inputs.areas import assign_areas
 from gridest.power.inputs.resolve import resolve
+from gridest.power.kernel.blocks import WIDEST
 from gridest.power.kernel.system import NO_BORDER
 from gridest.power.methods.fronts import Front
 from tests.power.common import case, table
@@ -23,9 +25,10 @@ def unknowns(nodes):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_elimination_equals_dense_algebra(seed):
-    random, size, kept = np.random.default_rng(seed), 14, seed % 4
-    cliques = [random.permutation(size)[: random.integers(2, 5)] for _ in range(9)]
+@pytest.mark.parametrize(("size", "largest"), [(14, 4), (120, 3 * WIDEST // 2)])
+def test_elimination_equals_dense_algebra(seed, size, largest):
+    random, kept = np.random.default_rng(seed), seed % 4 * (size // 9)
+    cliques = [random.permutation(size)[: random.integers(2, largest + 1)] for _ in range(9)]
     cliques += [np.array([node]) for node in range(size)]
     roots = [random.normal(size=(2 * len(c), 2 * len(c) + 2)) for c in cliques]
     dense = np.zeros((2 * size, 2 * size))
@@ -52,13 +55,13 @@ def test_elimination_equals_dense_algebra(seed):
         np.testing.assert_allclose(found, expected, atol=1e-10)
 
 
-def system_for(meters):
-    grid = case("case14").grid
+def system_for(meters, name="case14"):
+    grid = case(name).grid
     area = Area(whole(grid, resolve(meters, grid)), "ac")
     area.load(meters.value.to_numpy(), {})
     area.remove(area.none_removed)
     area.aim(cold=True)
-    area.system.state = np.log(case("case14").power_flow())[area.node_at]
+    area.system.state = np.log(case(name).power_flow())[area.node_at]
     return area.system
 
 
@@ -110,3 +113,39 @@ def test_newtons_matrix_converges_quadratically_where_gauss_newton_cannot():
     newton = np.array(sizes[1e-12])
     assert np.count_nonzero((newton > 1e-13) & (newton < 1e-5)) <= 3
     assert newton[-1] < 1e-13 and sizes[0.0][-1] > 1e-3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_renewed_subtrees_equal_a_whole_new_factor_and_the_rest_stays(seed):
+    meters = pd.concat(
+        [table("case118"), table("case118", plan="pmu").query("measurement_type == 'i'")]
+    )
+    system, random = system_for(meters, "case118"), np.random.default_rng(seed)
+    system.held[0, 1], system.damping, pattern = True, 0.1, system.sites.pattern
+    system.condense(refactor=True)
+    old = system.factor.block.copy()
+    system.step[0] = 0
+    system.step[0, random.choice(100, 6)] = 1e-4j
+    moved = system.step[0] != 0
+    system.advance(1e-4)
+    system.condense(refactor=False, beyond=1e-5)
+    partly = system.factor.block.copy()
+    system.condense(refactor=True)
+
+    columns = pattern.subtrees(moved)
+    assert columns[moved].all() and not columns.all()
+    renewed = np.repeat(columns, np.diff(pattern.start))
+    np.testing.assert_array_equal(partly[renewed], system.factor.block[renewed])
+    np.testing.assert_array_equal(partly[~renewed], old[~renewed])
+    assert (partly != old).any()
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_each_subtree_of_the_elimination_is_one_run(count):
+    grid = case("case118").grid
+    for part in cut(grid, resolve(table("case118"), grid), assign_areas(grid, count)):
+        assert sorted(part.position) == list(range(len(part.position)))
+        pattern = Area(part, "ac").sites.pattern
+        for root in range(pattern.count):
+            below = np.flatnonzero(pattern.subtrees(np.arange(pattern.size) == root))
+            assert below.tolist() == list(range(root + 1 - len(below), root + 1))

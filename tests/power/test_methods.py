@@ -14,6 +14,7 @@ import gridest
 from gridest.core import Network
 from gridest.power.inputs.areas import assign_areas
 from gridest.power.inputs.simulate import exact_values
+from gridest.power.kernel.factor import Pattern
 from gridest.power.settings import CORE_METHODS
 from tests.power.common import ALL, DISTRIBUTED, apart, case, table, touching, voltages
 
@@ -179,6 +180,21 @@ def test_zero_injections_hold_exactly(method):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_grid_with_weakly_tied_buses_converges(seed):
     assert gridest.estimate(case("case145"), method="central", plan="scada", seed=seed).converged
+
+
+@pytest.mark.parametrize("method", ["central", "sweep"])
+def test_renewing_the_factor_under_weak_buses_alone_reaches_the_optimum(method, monkeypatch):
+    net = pandapower.networks.case118()
+    for bus in range(0, 118, 6):  # each behind 50 pu, so that it carries 2 MW at most
+        leaf = pandapower.create_bus(net, net.bus.vn_kv[bus])
+        pandapower.create_impedance(net, bus, leaf, rft_pu=0, xft_pu=50, sn_mva=100)
+    subtrees, renewed = Pattern.subtrees, []
+    monkeypatch.setattr(Pattern, "subtrees", lambda *given: renewed.append(1) or subtrees(*given))
+    for seed in range(4):
+        result = gridest.estimate(net, method=method, seed=seed)
+        assert result.converged
+        assert apart(result, gridest.estimate(net, method="ci", seed=seed, tol=1e-11)) < 1e-8
+    assert renewed
 
 
 @pytest.mark.parametrize("name", ["case118", "create_cigre_network_mv", "mv_oberrhein"])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.power.kernel.jit import compiled
+from gridest.power.kernel.jit import compiled, signed, unsigned
 from gridest.power.kernel.simd import (
     inlined,
     lane,
@@ -47,58 +47,6 @@ def move_clique(block: Array, place: Array, clique: Array, inwards: bool) -> Non
 
 
 @inlined
-def _subtract_columns(
-    source: Array,
-    ends: Array,
-    first: int,
-    last: int,
-    factors: Array,
-    rows: int,
-    row: Array,
-    back: Array,
-    target: Array,
-    end: int,
-) -> None:
-    """From a column of `target`, take the sum of the source's columns times their `factors`.
-
-    Source column k, from `first` to before `last`, ends at `ends[k]`. Their last `rows` count, and
-    are the same rows: row i is `back[i]` before the target column's `end`.
-    """
-    at, width = ends[last - 1] - rows, last - first
-    while rows >= 4:  # eight sums in registers, so that none waits for the last
-        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero()
-        for k in range(width):
-            p = ends[np.uint64(first + k)] - rows
-            straight, crossed = load(factors, 2 * k), load(factors, 2 * k + 1)
-            s0, s1 = load(source, p), load(source, p + 1)
-            s2, s3 = load(source, p + 2), load(source, p + 3)
-            a0, b0 = less_lanes(a0, s0, straight), less_lanes(b0, s0, crossed)
-            a1, b1 = less_lanes(a1, s1, straight), less_lanes(b1, s1, crossed)
-            a2, b2 = less_lanes(a2, s2, straight), less_lanes(b2, s2, crossed)
-            a3, b3 = less_lanes(a3, s3, straight), less_lanes(b3, s3, crossed)
-        _add_sums(target, end - back[row[np.uint64(at)]], a0, b0)
-        _add_sums(target, end - back[row[np.uint64(at + 1)]], a1, b1)
-        _add_sums(target, end - back[row[np.uint64(at + 2)]], a2, b2)
-        _add_sums(target, end - back[row[np.uint64(at + 3)]], a3, b3)
-        at, rows = at + 4, rows - 4
-    while rows:
-        a0 = b0 = zero()
-        for k in range(width):
-            s0 = load(source, ends[np.uint64(first + k)] - rows)
-            a0 = less_lanes(a0, s0, load(factors, 2 * k))
-            b0 = less_lanes(b0, s0, load(factors, 2 * k + 1))
-        _add_sums(target, end - back[row[np.uint64(at)]], a0, b0)
-        at, rows = at + 1, rows - 1
-
-
-@inlined
-def _set_factor(factors: Array, k: int, t: Any) -> None:
-    """A B is A ∘ straight, plus A ∘ crossed with its columns swapped: no shuffle inside a sum."""
-    store(factors, 2 * k, pick(t, 0, 3, 0, 3))
-    store(factors, 2 * k + 1, pick(t, 1, 2, 1, 2))
-
-
-@inlined
 def _add_sums(target: Array, p: int, straight: Any, crossed: Any) -> None:
     store(target, p, plus(plus(load(target, p), straight), pick(crossed, 1, 0, 3, 2)))
 
@@ -122,15 +70,42 @@ def factorize(
     An unknown whose pivot is not above `floor`, or is lost in rounding, is not determined.
     It is held, and marked. Columns that are not `fresh` stay as they are.
     """
-    back, ends = np.empty(len(start), np.uint32), start[1:]
-    factors, floors = np.empty((2 * WIDEST, 4)), np.empty((WIDEST, 2))
+    back, ends = np.empty(len(start), np.uint32), start[1:]  # a row's place, from a column's end
+    straight, crossed, floors = np.empty((WIDEST, 4)), np.empty((WIDEST, 4)), np.empty((WIDEST, 2))
 
     def update(j: int, first: int, last: int, rows: int) -> None:
+        """From column j take L D L_jᵀ, for columns `first` to `last` and their last `rows`."""
         for k in range(first, last):
-            k = np.uint64(k)
-            t = product(load(block, start[k]), transposed(load(block, ends[k] - rows)))
-            _set_factor(factors, np.int64(k) - first, t)  # D_k L_jkᵀ
-        _subtract_columns(block, ends, first, last, factors, rows, row, back, block, ends[j])
+            end = ends[unsigned(k)]
+            t = product(load(block, end - rows), load(block, start[unsigned(k)]))
+            # A Tᵀ is A ∘ straight, plus A ∘ crossed with its columns swapped: no shuffle in a sum.
+            store(straight, k - first, pick(t, 0, 3, 0, 3))
+            store(crossed, k - first, pick(t, 2, 1, 2, 1))
+        at, bottom = ends[unsigned(first)] - rows, ends[j]
+        while rows >= 4:  # eight sums in registers, so that none waits for another
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero()
+            for k in range(first, last):
+                p = ends[unsigned(k)] - rows
+                s, c = load(straight, k - first), load(crossed, k - first)
+                l0, l1 = load(block, p), load(block, p + 1)
+                l2, l3 = load(block, p + 2), load(block, p + 3)
+                a0, b0 = less_lanes(a0, l0, s), less_lanes(b0, l0, c)
+                a1, b1 = less_lanes(a1, l1, s), less_lanes(b1, l1, c)
+                a2, b2 = less_lanes(a2, l2, s), less_lanes(b2, l2, c)
+                a3, b3 = less_lanes(a3, l3, s), less_lanes(b3, l3, c)
+            _add_sums(block, bottom - back[row[unsigned(at)]], a0, b0)
+            _add_sums(block, bottom - back[row[unsigned(at + 1)]], a1, b1)
+            _add_sums(block, bottom - back[row[unsigned(at + 2)]], a2, b2)
+            _add_sums(block, bottom - back[row[unsigned(at + 3)]], a3, b3)
+            at, rows = at + 4, rows - 4
+        while rows:
+            a0 = b0 = zero()
+            for k in range(first, last):
+                l0 = load(block, ends[unsigned(k)] - rows)
+                a0 = less_lanes(a0, l0, load(straight, k - first))
+                b0 = less_lanes(b0, l0, load(crossed, k - first))
+            _add_sums(block, bottom - back[row[unsigned(at)]], a0, b0)
+            at, rows = at + 1, rows - 1
 
     for n in range(len(panel) - 1):
         first, last = panel[n], panel[n + 1]
@@ -144,18 +119,18 @@ def factorize(
             floors[j - first, 0] = max(floor, 2e-15 * block[start[j], 0])
             floors[j - first, 1] = max(floor, 2e-15 * block[start[j], 3])
         for m in range(left_start[n], left_start[n + 1]):
-            begin, end = np.int64(panel[left[m, 0]]), np.int64(panel[left[m, 0] + np.uint32(1)])
-            bottom = start[np.uint64(end)]
+            begin, end = signed(panel[left[m, 0]]), signed(panel[left[m, 0] + np.uint32(1)])
+            bottom = start[unsigned(end)]
             for p in range(left[m, 1], bottom):
                 if row[p] >= last:
                     break
-                update(row[p], begin, end, np.int64(bottom - p))
+                update(row[p], begin, end, signed(bottom - p))
         if first >= count:
             continue
         for j in range(first, last):
             top, bottom = start[j], ends[j]
             if j > first:
-                update(j, np.int64(first), np.int64(j), np.int64(bottom - top))
+                update(j, signed(first), signed(j), signed(bottom - top))
             one = 1 / block[top, 0] if block[top, 0] > floors[j - first, 0] else 0.0
             slope = block[top, 2] * one
             pivot = block[top, 3] - slope * block[top, 2]
@@ -163,7 +138,7 @@ def factorize(
             dropped[j, 0], dropped[j, 1] = one == 0, two == 0
             inverted = lanes(one + slope * slope * two, -slope * two, -slope * two, two)
             store(inverse, j, inverted)
-            block[top, 1] = block[top, 2]
+            store(block, top, pick(load(block, top), 0, 2, 2, 3))
             for p in range(top + 1, bottom):
                 store(block, p, product(load(block, p), inverted))
 
@@ -211,9 +186,9 @@ def forward(
 @compiled("u4[], u4[], i8, f8[,], c16[]")
 def backward(start: Array, row: Array, count: int, block: Array, x: Array) -> float:
     """Overwrite the eliminated part of x with L⁻ᵀx, given the rest. Return its largest entry."""
-    largest, one = 0.0, np.uint64(1)
+    largest, one = 0.0, unsigned(1)
     for n in range(len(x) - 1, -1, -1):
-        j = np.uint64(n)
+        j = unsigned(n)
         if n < count:
             total, p = zero(), start[j + one] - one
             while p > start[j]:  # one descent through memory, which is then fetched ahead
@@ -245,7 +220,7 @@ def select_inverse(
 
     def hand_back(j: int, first: int, last: int, rows: int) -> None:
         for k in range(first, last):
-            end = ends[np.uint64(k)]
+            end = ends[unsigned(k)]
             at = np.uint32(end - rows)
             beside, straight, crossed = load(block, at), zero(), zero()
             for p in range(at + np.uint32(1), end):
@@ -267,11 +242,11 @@ def select_inverse(
             for p in range(start[j] + 1, ends[j]):
                 corner = less_product(corner, transposed(load(block, p)), load(z, p))
             store(z, start[j], pick(corner, 0, 1, 1, 3))
-            hand_back(np.uint32(j), np.int64(first), j, np.int64(ends[j] - start[j]))
+            hand_back(unsigned(j), signed(first), j, signed(ends[j] - start[j]))
         for m in range(left_start[n], left_start[n + 1]):
-            begin, end = np.int64(panel[left[m, 0]]), np.int64(panel[left[m, 0] + np.uint32(1)])
-            bottom = start[np.uint64(end)]
+            begin, end = signed(panel[left[m, 0]]), signed(panel[left[m, 0] + np.uint32(1)])
+            bottom = start[unsigned(end)]
             for p in range(left[m, 1], bottom):
                 if row[p] >= last:
                     break
-                hand_back(row[p], begin, end, np.int64(bottom - p))
+                hand_back(row[p], begin, end, signed(bottom - p))

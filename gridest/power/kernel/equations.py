@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.power.kernel.jit import compiled
+from gridest.power.kernel.jit import compiled, unsigned
 from gridest.power.kernel.simd import inlined, lane, lanes, less_lanes, load, plus, store, zero
 
 VOLTAGE, POWER, CURRENT = 0, 1, 2
-_ONE = np.uint32(1)  # an unsigned index needs no test for counting from the end
+_ONE = unsigned(1)
 
 Tally = tuple[float, float]  # the cost, and the largest squared weighted residual
 

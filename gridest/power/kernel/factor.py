@@ -58,7 +58,7 @@ class Factor:
         """Eliminate the `fresh` subtrees in place. Return how many pivots are not above `floor`."""
         p, arrays = self.pattern, (self.block, self._inverse, self.dropped)
         blocks.factorize(p.start, p.row, *p.panels, p.count, floor, fresh, *arrays)
-        return np.count_nonzero(self.dropped)
+        return int(np.count_nonzero(self.dropped))
 
     def forward(
         self, sides: np.ndarray, scaled: np.ndarray, radius: float = np.inf

@@ -6,13 +6,14 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.power.kernel.equations import CURRENT, POWER, VOLTAGE
-from gridest.power.kernel.jit import compiled
+from gridest.power.kernel.equations import CURRENT, VOLTAGE
+from gridest.power.kernel.jit import compiled, signed, unsigned
 from gridest.power.kernel.simd import (
     inlined,
     lanes,
     less_product,
     load,
+    plus,
     product,
     store,
     transposed,
@@ -23,104 +24,95 @@ HELD = 1e60  # on the diagonal, this holds an unknown still in every area that s
 
 
 @inlined
-def _add_curvature(
-    kind: int,
-    own: int,
-    node: Array,
-    place: Array,
-    jacobian: Array,
-    force: complex,
-    fresh: Array,
-    block: Array,
-) -> None:
-    """Subtract one site's w r ∇²h, in the voltage plane.
-
-    There S is bilinear: each term t grows by δ_own conj(δ), and the Jacobian holds t.
-    """
-    size = len(node)
-    at_own = own * size - own * (own - 1) // 2
-    bend = (np.conj(force) * jacobian[own, 0]).real
-    for j in range(size if kind == POWER else 0):
-        if j != own:
-            c = np.conj(force) * jacobian[j, 0]
-            bend -= c.real
-            if fresh[node[min(j, own)]]:
-                at_j = j * size - j * (j - 1) // 2
-                p = place[at_own + j - own] if j > own else place[at_j + own - j]
-                upper = -c.imag if j > own else c.imag
-                for entry, value in enumerate((c.real, upper, -upper, c.real)):
-                    block[p, entry] -= value
-    if fresh[node[own]] and kind != CURRENT:
-        block[place[at_own], 0] -= bend * (kind != VOLTAGE)
-        block[place[at_own], 3] -= bend
+def _huber(weight: float, residual: float, cap: float) -> float:
+    return weight / np.sqrt(max(weight * residual**2 / cap, 1)) if cap < np.inf else weight
 
 
-@compiled(
-    "u1[], u4[], u4[], u4[], i4[], c16[,], f8[,], f8[,], f8[,], f8, f8, "
-    "c16[], b1[,], u4[], b1[], f8[,]"
-)
+@compiled("u4[], u4[], i4[], c16[,], f8[,], f8[,], f8, b1[,], u4[], b1[], f8[,]")
 def assemble(
-    kind: Array,
     start: Array,
     node: Array,
-    own: Array,
     place: Array,
     jacobian: Array,
-    target: Array,
     weight: Array,
     residual: Array,
     cap: float,
-    damping: float,
-    state: Array,
     held: Array,
     column_start: Array,
     fresh: Array,
     block: Array,
 ) -> None:
-    """Set the `fresh` columns of `block` to Hᵀ W H, or with `damping` to Newton's matrix."""
+    """Set the `fresh` columns of `block` to Hᵀ W H, straight in the factor's storage."""
     for i in range(len(held)):
         if fresh[i]:
-            floor = damping * np.exp(2 * state[i].real) if damping else 0.0
-            diagonal = lanes(floor + HELD * held[i, 0], 0.0, 0.0, floor + HELD * held[i, 1])
-            store(block, column_start[i], diagonal)
+            store(block, column_start[i], lanes(HELD * held[i, 0], 0.0, 0.0, HELD * held[i, 1]))
             for p in range(column_start[i] + 1, column_start[i + 1]):
                 store(block, p, zero())
-    after = np.uint64(0)
-    for s in range(len(kind)):
-        first, last = start[s], start[s + 1]
-        n, after = (
-            after,
-            after + np.uint64((last - first) * (last - first + np.uint32(1)) >> np.uint32(1)),
-        )
-        if not fresh[node[first]]:  # nor then are the later nodes, which are its ancestors
-            continue
-        w0, w1 = weight[s, 0], weight[s, 1]
-        if cap < np.inf:
-            w0 /= np.sqrt(max(w0 * residual[s, 0] ** 2 / cap, 1))
-            w1 /= np.sqrt(max(w1 * residual[s, 1] ** 2 / cap, 1))
-        if damping:
-            force = complex(w0 * residual[s, 0], w1 * residual[s, 1])
-            _add_curvature(
-                kind[s],
-                np.int64(own[s] - first),
-                node[first:last],
-                place[n:after],
-                jacobian[first:last],
-                force,
-                fresh,
-                block,
-            )
-            if kind[s] == CURRENT and w1 == 0:
-                # A current's magnitude curves across its direction, which is its angle's gradient.
-                w1 = -force.real * (target[s, 0] - residual[s, 0])
-        for column in range(first, last):
+    n = unsigned(0)
+    for s in range(len(weight)):
+        w0 = _huber(weight[s, 0], residual[s, 0], cap)
+        w1 = _huber(weight[s, 1], residual[s, 1], cap)
+        less_weight, last = lanes(-w0, 0.0, 0.0, -w1), start[s + 1]
+        for column in range(start[s], last):
             if not fresh[node[column]]:
-                break
-            t = product(lanes(-w0, 0.0, 0.0, -w1), transposed(load(jacobian, column)))
+                n += last - column
+                continue
+            t = product(less_weight, transposed(load(jacobian, column)))
             for e in range(column, last):
                 q = np.uint32(place[n])
                 store(block, q, less_product(load(block, q), load(jacobian, e), t))
-                n += np.uint64(1)
+                n += unsigned(1)
+
+
+@compiled("u4[], u4[], i4[], c16[,], f8[,], f8[,], f8, u1[], u4[], f8[,], b1[], f8[,]")
+def add_curvature(
+    start: Array,
+    node: Array,
+    place: Array,
+    jacobian: Array,
+    weight: Array,
+    residual: Array,
+    cap: float,
+    kind: Array,
+    own: Array,
+    target: Array,
+    fresh: Array,
+    block: Array,
+) -> None:
+    """Subtract Σ w r ∇²h from the gain matrix, which makes it Newton's in the voltage plane.
+
+    There S is bilinear: each term t grows by δ_own conj(δ), and the Jacobian holds t.
+    """
+    pairs = 0
+    for s in range(len(kind)):
+        first, size = signed(start[s]), signed(start[s + 1]) - signed(start[s])
+        n, pairs, i = pairs, pairs + size * (size + 1) // 2, signed(own[s]) - first
+        if not fresh[node[first]]:  # nor then are the later nodes, which are its ancestors
+            continue
+        r0, r1 = residual[s, 0], residual[s, 1]
+        pull = complex(_huber(weight[s, 0], r0, cap) * r0, -_huber(weight[s, 1], r1, cap) * r1)
+        if kind[s] == CURRENT:
+            if weight[s, 1] == 0:  # a magnitude curves across itself: along its angle's gradient
+                bend = lanes(0.0, 0.0, 0.0, pull.real * (target[s, 0] - r0))
+                for column in range(first, first + size):
+                    t = product(bend, transposed(load(jacobian, column)))
+                    for e in range(column, first + size if fresh[node[column]] else column):
+                        p, n = place[n], n + 1
+                        store(block, p, less_product(load(block, p), load(jacobian, e), t))
+            continue
+        own_bend = (pull * jacobian[own[s], 0]).real
+        for j in range(size):
+            if j != i:
+                c, low = pull * jacobian[first + j, 0], min(i, j)
+                own_bend -= c.real
+                if fresh[node[first + low]]:
+                    p = place[n + low * size - low * (low - 1) // 2 + abs(i - j)]
+                    upper = c.imag if j > i else -c.imag
+                    store(block, p, plus(load(block, p), lanes(-c.real, upper, -upper, -c.real)))
+        if fresh[node[own[s]]]:
+            p = place[n + i * size - i * (i - 1) // 2]
+            block[p, 0] -= own_bend * (kind[s] != VOLTAGE)
+            block[p, 3] -= own_bend
 
 
 @compiled("u4[], i4[], c16[,], f8[,]")

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
 
 from gridest.core.errors import InputError
 from gridest.core.transport import launched
 
 Kernel = Callable[..., Any]
+# Casts for compiled code. An unsigned index saves the test for counting from the end.
+signed: Any = np.int64
+unsigned: Any = np.uint64
 
 _LONGEST_WAIT_SECONDS = 60  # for another process to compile one kernel
 

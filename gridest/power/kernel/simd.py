@@ -13,7 +13,6 @@ from numba import extending
 intrinsic: Any = extending.intrinsic  # its first parameter is numba's, not the caller's
 inlined: Any = numba.njit(forceinline=True)
 _VECTOR, _LANE = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
-_FUSE = ("contract",)
 
 
 class _Block(numba.types.Type):
@@ -79,35 +78,39 @@ def lane(_: Any, block: Any, index: Any) -> Any:
     return numba.float64(_BLOCK, numba.int32), emit
 
 
-@intrinsic
-def less_lanes(_: Any, c: Any, a: Any, b: Any) -> Any:
+@intrinsic(prefer_literal=True)
+def pick(_: Any, block: Any, i: Any, j: Any, k: Any, m: Any) -> Any:
+    """The block of these lanes, which are constants."""
+    order = ir.VectorType(_LANE, 4)([index.literal_value for index in (i, j, k, m)])
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.shuffle_vector(arguments[0], arguments[0], order)
+
+    return _BLOCK(_BLOCK, i, j, k, m), emit
+
+
+def _by_lanes(instruction: str) -> Any:
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(*arguments, flags=("contract",))
+
+        return _BLOCK(_BLOCK, _BLOCK), emit
+
+    return intrinsic(operation)
+
+
+plus, minus, times = map(_by_lanes, ("fadd", "fsub", "fmul"))
+
+
+@inlined
+def less_lanes(c: Any, a: Any, b: Any) -> Any:
     """c − a b, lane by lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, left, right = arguments
-        return builder.fsub(total, builder.fmul(left, right, flags=_FUSE), flags=_FUSE)
-
-    return _BLOCK(_BLOCK, _BLOCK, _BLOCK), emit
-
-
-@intrinsic
-def plus(_: Any, a: Any, b: Any) -> Any:
-    """A + B."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(*arguments, flags=_FUSE)
-
-    return _BLOCK(_BLOCK, _BLOCK), emit
+    return minus(c, times(a, b))
 
 
 @inlined
 def zero() -> Any:
     return lanes(0.0, 0.0, 0.0, 0.0)
-
-
-@inlined
-def pick(a: Any, i: int, j: int, k: int, m: int) -> Any:
-    return lanes(lane(a, i), lane(a, j), lane(a, k), lane(a, m))
 
 
 @inlined
@@ -124,4 +127,6 @@ def less_product(c: Any, a: Any, b: Any) -> Any:
 
 @inlined
 def product(a: Any, b: Any) -> Any:
-    return less_product(zero(), a, less_lanes(zero(), b, lanes(1.0, 1.0, 1.0, 1.0)))
+    """A B."""
+    first = times(pick(a, 0, 0, 2, 2), pick(b, 0, 1, 0, 1))
+    return plus(first, times(pick(a, 1, 1, 3, 3), pick(b, 2, 3, 2, 3)))

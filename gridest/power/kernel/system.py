@@ -51,9 +51,10 @@ class System:
     def evaluate(self, differentiate: bool = False) -> None:
         """Update `residual`, `pull`, `cost` and `worst` at the current state."""
         s, (y, offset, linear) = self.sites, self.model
+        jacobian = self.jacobian if differentiate else _NO_JACOBIAN
         self.cost, self.worst = equations.evaluate(
-            s.first, s.start, s.node, s.own, y, offset, linear, self.state, self.target, self.weight,
-            self.cap, self.residual, self.pull[0], self.jacobian if differentiate else _NO_JACOBIAN,
+            s.first, s.start, s.node, s.own, y, offset, linear, self.state,
+            self.target, self.weight, self.cap, self.residual, self.pull[0], jacobian,
         )  # fmt: skip
 
     def condense(self, refactor: bool, beyond: float = np.inf) -> None:
@@ -73,12 +74,14 @@ class System:
         self.decrement, self.seen = self.factor.forward(self.pull, self.step, self.radius)
 
     def _assemble(self, fresh: np.ndarray) -> None:
-        s = self.sites
-        gain.assemble(
-            s.kind, s.start, s.node, s.own, s.place, self.jacobian, self.target, self.weight,
-            self.residual, self.cap, self.damping, self.state, self.held, s.pattern.start, fresh,
-            self.factor.block,
-        )  # fmt: skip
+        s, block = self.sites, self.factor.block
+        terms = s.start, s.node, s.place, self.jacobian, self.weight, self.residual, self.cap
+        gain.assemble(*terms, self.held, s.pattern.start, fresh, block)
+        if self.damping:
+            gain.add_curvature(*terms, s.kind, s.own, self.target, fresh, block)
+            floor = self.damping * np.exp(2 * self.state.real[fresh])
+            for corner in (0, 3):
+                block[s.pattern.start[:-1][fresh], corner] += floor
 
     def advance(self, size: float) -> None:
         """Take the completed `step`, whose largest entry is `size`."""

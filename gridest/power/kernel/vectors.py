@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.power.kernel.jit import compiled
+from gridest.power.kernel.jit import compiled, unsigned
 
 
 @compiled("i8[], f8[], b1[], f8[], b1[]")
@@ -14,7 +14,7 @@ def sum_rows(channel: Array, terms: Array, before: Array, total: Array, missing:
     """
     for r in range(len(terms)):
         if channel[r] < len(total):
-            total[np.uint64(channel[r])] += terms[r]
+            total[unsigned(channel[r])] += terms[r]
     changed = False
     for c in range(len(total)):
         missing[c] = np.isnan(total[c])

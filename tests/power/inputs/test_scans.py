@@ -100,6 +100,8 @@ def test_an_area_picks_its_own_meters(setting, tmp_path):
     ("text", "message"),
     [
         (WIDE.replace("13.5", "off"), "row 3, column 'p.line.0.from': 'off' is not a number"),
+        (WIDE.replace("13.5", "²"), "row 3, column 'p.line.0.from': '²' is not a number"),
+        (WIDE.replace("13.5", "1_3"), "row 3, column 'p.line.0.from': '1_3' is not a number"),
         (WIDE.replace("13.5", "inf"), "row 3, column 'p.line.0.from': inf is not a finite"),
         (WIDE.replace("13.5,", ""), "row 3: 5 cells under 6 headings"),
         (WIDE.replace("13.5", "13,5"), "row 3: 7 cells under 6 headings"),
@@ -119,6 +121,14 @@ def test_an_area_picks_its_own_meters(setting, tmp_path):
 def test_errors_name_the_place(setting, tmp_path, text, message):
     with pytest.raises(InputError, match=rf"scans\.csv.*{message}"):
         list(read_scans(saved(tmp_path, text), *setting))
+
+
+def test_numbers_are_read_to_the_last_bit(setting, tmp_path):
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=500) * 10.0 ** random.integers(-300, 300, 500)
+    text = "time,v.bus.0\n" + "".join(f"{t},{x!r}\n" for t, x in enumerate(numbers.tolist()))
+    found = [scan.values[0] for scan in read_scans(saved(tmp_path, text), *setting)]
+    assert found == numbers.tolist()
 
 
 def test_memory_stays_flat(setting, tmp_path):
