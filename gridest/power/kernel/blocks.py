@@ -174,8 +174,10 @@ def forward(
             y[j] = complex(c, d)
             if move > radius:
                 shrink = min(1, 2 / move)
-                c, d = 1 + c * shrink, d * shrink
-                y[j] = complex(np.log(max(c * c + d * d, 0.04)) / 2, np.arctan2(d, c))
+                c, d = c * shrink, d * shrink
+                line = complex(np.log(max((1 + c) ** 2 + d * d, 0.04)) / 2, np.arctan2(d, 1 + c))
+                free = inverse[j, 0] / max(inverse[j, 0], inverse[j, 3])
+                y[j] = free * line + (1 - free) * complex(c, d)
             for p in range(start[j] + 1, start[j + 1]):
                 z[row[p]] -= complex(
                     block[p, 0] * a + block[p, 1] * b, block[p, 2] * a + block[p, 3] * b

@@ -116,7 +116,8 @@ def _iterate(team: Team, tol: float) -> Fit:
         if previous and totals.moved > 1e-3 and totals.cost > previous.cost * (1 + retreats // 4):
             for system in team.systems:
                 system.retreat(min(0.5, 1 / totals.moved))
-            team.drift, retreats, caution = math.inf, retreats + 1, 2 * caution
+            team.drift, retreats = math.inf, retreats + 1
+            caution *= 2 if first.damping else 1
             continue
         if first.damping and totals.lost:  # not positive definite yet
             caution *= 4
@@ -126,7 +127,7 @@ def _iterate(team: Team, tol: float) -> Fit:
         for area, own_size in zip(team.areas, sizes, strict=True):
             area.advance(own_size)
         team.record()
-        if remaining_error(size, rate) <= tol:
+        if remaining_error(size, rate) <= tol and first.damping <= _SETTLED:
             failure = _SINGULAR if totals.lost else ""
             return Fit(failure, max(totals.cost - totals.decrement, 0), totals.worst, iteration)
         if not linear:
