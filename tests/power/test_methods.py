@@ -13,6 +13,7 @@ from pandapower.estimation import estimate as pandapower_estimate
 import gridest
 from gridest.core import Network
 from gridest.power.inputs.areas import assign_areas
+from gridest.power.inputs.case import load_case
 from gridest.power.inputs.simulate import exact_values
 from gridest.power.kernel.factor import Pattern
 from gridest.power.settings import CORE_METHODS
@@ -188,11 +189,11 @@ def test_renewing_the_factor_under_weak_buses_alone_reaches_the_optimum(method, 
     for bus in range(0, 118, 6):  # each behind 50 pu, so that it carries 2 MW at most
         leaf = pandapower.create_bus(net, net.bus.vn_kv[bus])
         pandapower.create_impedance(net, bus, leaf, rft_pu=0, xft_pu=50, sn_mva=100)
-    subtrees, renewed = Pattern.subtrees, []
+    net, subtrees, renewed = load_case(net), Pattern.subtrees, []
     monkeypatch.setattr(Pattern, "subtrees", lambda *given: renewed.append(1) or subtrees(*given))
-    for seed in range(4):
+    for seed in (2, 4, 8, 12):
         result = gridest.estimate(net, method=method, seed=seed)
-        assert result.converged
+        assert result.trusted and result.iterations <= 15
         assert apart(result, gridest.estimate(net, method="ci", seed=seed, tol=1e-11)) < 1e-8
     assert renewed
 

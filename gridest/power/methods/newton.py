@@ -90,7 +90,8 @@ def _iterate(team: Team, tol: float) -> Fit:
     # How far an old factor serves. Heavy zero-injection rows magnify its error.
     reach = 1e-6 if stiff else 6e-3
     previous: Totals | None = None
-    retreats, caution, beyond = 0, 1.0, math.inf
+    retreats, caution = 0, 1.0
+    beyond = math.inf  # if finite, the factor is only patched: under the moves that were longer
 
     def progress(totals: Totals) -> tuple[float, float]:
         """The size of this step and its rate. Only the previous step is known everywhere."""
@@ -106,10 +107,9 @@ def _iterate(team: Team, tol: float) -> Fit:
     for iteration in range(1, 1 + iterations(team)):
         exact = robust or (team.spreads and not linear and not first.damping)
         refactor = exact or (team.drift > reach and beyond == math.inf)
+        patched = not refactor and beyond < math.inf
         totals, sizes = team.sweep.solve(team.systems, refactor, spreads, beyond=beyond)
-        beyond = math.inf
-        if refactor:
-            team.drift = 0.0
+        team.drift, beyond = 0.0 if refactor else team.drift, math.inf
         if not math.isfinite(totals.cost + totals.decrement):
             return Fit("the iteration diverged", totals.cost, totals.worst, iteration)
         # Zero injections can make a good step look bad, so in the end a small rise is let pass.
@@ -127,20 +127,20 @@ def _iterate(team: Team, tol: float) -> Fit:
         for area, own_size in zip(team.areas, sizes, strict=True):
             area.advance(own_size)
         team.record()
-        if remaining_error(size, rate) <= tol and first.damping <= _SETTLED:
+        # A patched factor may hide a slower error, and heavy damping shortens any step.
+        if remaining_error(size, max(rate, 0.1 * patched)) <= tol and first.damping <= _SETTLED:
             failure = _SINGULAR if totals.lost else ""
             return Fit(failure, max(totals.cost - totals.decrement, 0), totals.worst, iteration)
         if not linear:
             slow = previous is not None and rate > 0.1
             team.drift += math.inf if slow else size
-            crawls = slow and refactor and totals.decrement < totals.cost / 20
-            if team.drift > min(reach, _SETTLED) if first.damping else crawls:
-                damp(team, caution * min(size, 1.0))  # vanishes with the steps
-                caution = max(caution / 2, 0.1)
-                # If the cost settles while steps stay long, only a few weak buses are moving.
-                settling = previous is not None and totals.decrement < previous.decrement / 100
-                if settling and size > _SETTLED and not stiff:
-                    beyond = size / 10
+            if team.drift > (min(reach, _SETTLED) if first.damping else reach):
+                if first.damping or (slow and totals.decrement < totals.cost / 20):
+                    damp(team, caution * min(size, 1.0))  # vanishes with the steps
+                    caution = max(caution / 2, 0.1)
+                # Where the cost settles faster than the steps, only a few weak buses still move.
+                if previous and totals.decrement < previous.decrement / 100 and not stiff:
+                    beyond = min(size / 5, reach)
         previous, retreats = totals, 0
     failure = _SINGULAR if totals.lost else f"still moving after {iteration} iterations"
     return Fit(failure, totals.cost, totals.worst, iteration)
