@@ -77,9 +77,15 @@ def stream(name="case2869pegase", count=192):
 
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(file := Path(folder) / "scans.csv", index=False, float_format="%.7g")
+
+        def peer_from_csv():
+            read = np.loadtxt(file, delimiter=",", skiprows=1)  # quicker than pandas on wide files
+            peer.solve(TOL, update_data=peer.batch(read[:, :-1]))
+
         runs = {
             "peer, one thread": lambda: peer.solve(TOL, update_data=batch),
             "peer, two threads": lambda: peer.solve(TOL, update_data=batch, threading=2),
+            "peer, one thread, from a CSV file": peer_from_csv,
             "`solve(warm_start=True)`": lambda: deque((ours.solve(v, True) for v in values), 0),
             "`stream` from a DataFrame": lambda: deque(ours.stream(frame), 0),
             "the same, reading each bus table": lambda: [voltages(e) for e in ours.stream(frame)],
@@ -96,7 +102,7 @@ def tables():
     """From a net to result tables, against pandapower's `estimate`."""
     columns = "gridest", "pandapower", "ratio"
     header(tables.__doc__, "Case, method", *columns, *(f"memory: {c}" for c in columns))
-    for name in ("case1354pegase", "case2869pegase"):
+    for name in ("case118", "case1354pegase", "case2869pegase"):
         _tables(name)
 
 
@@ -129,7 +135,7 @@ def _measure_memory(name, side):
 
 def _tables(name):
     net, ours, runs = _contenders(name)
-    times, memory = race(*runs), [_added_memory(name, side) for side in range(3)]
+    times, memory = race(*runs, least=8), [_added_memory(name, side) for side in range(3)]
     for index, method in ((1, "central"), (2, None)):
         assert abs(ours(method)[0].vm_pu - net.res_bus_est.vm_pu).max() < 1e-8
         cells = ms(times[index]), ms(times[0]), f"{times[0] / times[index]:.1f}x"

@@ -63,7 +63,7 @@ def _on_two_ranks():
         # As with `central`, results stay where they are until they are read.
         sweep = gridest.Estimator(name, method="sweep", areas=areas, collect=())
         best = [np.inf, np.inf]
-        for _ in range(10):
+        for _ in range(40):
             for index, estimator in enumerate((central, sweep)):
                 ranks.allgather(None)
                 start = time.perf_counter()

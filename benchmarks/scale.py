@@ -24,6 +24,15 @@ from gridest.power.runner import Runner
 from gridest.power.settings import Settings
 from gridest.report.files import write_results
 
+BUSES = {"14": 14, "118": 118, "1354pegase": 1354, "13659pegase": 13659, "6470rte": 6470}
+BUSES |= {"_ACTIVSg2000": 2000, "_ACTIVSg25k": 25_000, "_ACTIVSg70k": 70_000}
+PAIRS = (
+    ("118", "1354pegase"),
+    ("1354pegase", "13659pegase"),
+    ("_ACTIVSg2000", "_ACTIVSg25k"),
+    ("6470rte", "_ACTIVSg70k"),
+)
+
 
 def large():
     """Default options with each grid's own areas, in one process: reading to gaps."""
@@ -82,15 +91,21 @@ def _stages(name, folder):
 
 
 def stages():
-    """Time and added memory by stage. The last column is the growth from 6,470 to 70,000 buses."""
-    names = ("case14.m", "case118.m", "case_ACTIVSg2000.m", "case6470rte.m", "case_ACTIVSg70k.m")
+    """Time and added memory by stage, and their growth between grids."""
     with tempfile.TemporaryDirectory() as folder:
-        found = [_stages(name, Path(folder)) for name in names]
-    header(stages.__doc__, "Stage", *(name[4:-2].strip("_") for name in names), "time, memory")
-    for label in found[0]:
-        cells = [f"{ms(one[label][0])}, {one[label][1]:.1f} MB" for one in found]
-        growth = np.divide(found[-1][label], found[-2][label])
-        row(label, *cells, "{:.0f}x, {:.0f}x".format(*growth))
+        found = {name: _stages(f"case{name}.m", Path(folder)) for name in BUSES}
+    shown = ("14", "118", "_ACTIVSg2000", "6470rte", "_ACTIVSg70k")
+    header("Time and added memory", "Stage", *(name.strip("_") for name in shown))
+    for label in found["14"]:
+        row(label, *(f"{ms(t)}, {m:.1f} MB" for t, m in (found[n][label] for n in shown)))
+    pairs = (" to ".join(name.strip("_") for name in pair) for pair in PAIRS)
+    header("Growth of time and memory, scaled to ten times the buses", "Stage", *pairs)
+    for label in found["14"]:
+        growths = [
+            np.divide(found[big][label], found[small][label]) * 10 * BUSES[small] / BUSES[big]
+            for small, big in PAIRS
+        ]
+        row(label, *("{:.0f}x, {:.0f}x".format(*growth) for growth in growths))
 
 
 def plans():

@@ -56,13 +56,15 @@ def _best_split(edges: np.ndarray, size: int, count: int, seed: int) -> np.ndarr
         return _repaired(edges, np.zeros(size, int), count)
     graph = _graph(edges, size)
     adjacency = pymetis.CSRAdjacency(graph.indptr, graph.indices)
-    tries = []
+    tries: list[np.ndarray] = []
     for attempt in range(np.clip(int(EFFORT / size**1.5), 1, MAX_TRIES)):
         options = pymetis.Options(
             seed=(seed * MAX_TRIES + attempt) % 2**31, contig=1, ufactor=(100, 200)[attempt % 2]
         )
         found = pymetis.part_graph(count, adjacency, recursive=False, options=options)
         tries.append(_repaired(edges, np.asarray(found.vertex_part, int), count))
+        if attempt > 1 and (tries[-1] == tries[-3]).all():
+            break  # for small parts METIS has no use for its seed
     return min(tries, key=lambda part: _cost(edges, part, count)) if tries[1:] else tries[0]
 
 
