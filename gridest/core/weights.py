@@ -160,7 +160,7 @@ def _fastest(graph: Graph) -> np.ndarray:
     weights = 1 / np.sqrt(graph.degree[a] * graph.degree[b])
     pace, last = np.full(len(a), 0.2), np.zeros(len(a))
     best, best_ratio = weights, np.inf
-    for sharpness in np.geomspace(4, 300, 24):
+    for sharpness in np.geomspace(4, 300, 16):
         values, vectors = np.linalg.eigh(_dense_laplacian(graph, weights[graph.edge]))
         values, vectors = values[1:], vectors[:, 1:]
         if values[-1] / values[0] < best_ratio:

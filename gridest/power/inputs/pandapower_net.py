@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandapower as pp
 import pandas as pd
+from fastnumbers import try_array
 from pandapower.auxiliary import _add_pf_options, _add_ppc_options
 from pandapower.pd2ppc import _pd2ppc
 from pandapower.pypower import idx_brch as br
@@ -185,8 +186,9 @@ def _convert(net: pp.pandapowerNet, index: np.ndarray, name: str) -> tuple[Grid,
         recycle=None,
     )
     _add_pf_options(net, 1e-8, "current", numba=False, ac=True, algorithm="nr", max_iteration=1)
-    generators = net.gen  # slow to convert, and only a slack among them shapes the grid
-    net["gen"] = generators.take(np.flatnonzero(generators.slack))
+    # Generators are slow to convert. They shape the grid only as a slack, or on coupled busbars.
+    generators = net.gen
+    net["gen"] = generators.take(np.flatnonzero(generators.slack | (len(net.switch) > 0)))
     with np.errstate(all="ignore"):
         ppc, _ = _pd2ppc(net)
     net["gen"] = generators
@@ -231,7 +233,7 @@ def _coordinates(bus: pd.DataFrame) -> np.ndarray:
         return np.full((len(bus), 2), np.nan)
     found = map(POINT.search, map(str, bus.geo.tolist()))
     numbers = chain.from_iterable(point.groups() if point else ("nan", "nan") for point in found)
-    return np.fromiter(map(float, numbers), float).reshape(-1, 2)
+    return try_array(list(numbers)).reshape(-1, 2)
 
 
 def _branches(

@@ -101,7 +101,9 @@ class Sheet:
     def chunks(self) -> Iterator[pd.DataFrame]:
         """The rows in blocks, indexed by row number, with the columns numbered from 0."""
         if self.frame is not None:
-            yield self.frame.set_axis(range(len(self.titles)), axis=1)
+            numbered = self.frame.copy(deep=False)
+            numbered.columns = pd.RangeIndex(len(self.titles))
+            yield numbered
             return
         rows = self.rows()
         while True:

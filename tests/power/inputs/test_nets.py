@@ -92,6 +92,8 @@ def test_the_net_is_never_changed():
     pp.create_shunt(net, 1, 2.0)
     net.shunt["vn_kv"] = np.nan
     pp.create_measurement(net, "v", "bus", 1.0, 0.01, 0)
+    pp.runpp(solved := copy.deepcopy(net), numba=False)
+    net.update({key: 2 * solved[key] for key in ("res_bus", "res_line", "res_load")})
     before = copy.deepcopy(net)
     case = load_case(net)
     case.power_flow("ac"), case.power_flow("dc"), resolve(case.measurements, case.grid)
@@ -115,6 +117,20 @@ def test_huge_bus_numbers_cost_no_memory():
     case = load_case(net)
     assert case.grid.buses.index[1] == 10**12 + 1
     assert case.power_flow() == pytest.approx(grids.case("ring").power_flow())
+
+
+def test_coupled_busbars_of_unlike_ratings_agree_with_the_power_flow():
+    net = grids.ring()
+    section = pp.create_bus(net, 1.05 * net.bus.vn_kv[2])
+    pp.create_switch(net, 2, section, "b")
+    pp.create_gen(net, section, 3.0, 1.0)
+    case = load_case(net)
+    pp.runpp(net, numba=False)
+    table = pd.DataFrame({"element": net.line.index, "value": 0.0, "std_dev": 1.0}).assign(
+        measurement_type="p", element_type="line", side="from"
+    )
+    found = exact_values(table, case.grid, case.power_flow())
+    assert found == pytest.approx(net.res_line.p_from_mw.to_numpy(), abs=1e-6, nan_ok=True)
 
 
 def test_a_shunt_with_a_step_table():
