@@ -94,7 +94,7 @@ class Area:
 
     @property
     def on_dead_branch(self) -> np.ndarray:
-        return ~np.append(self.in_service, True)[np.maximum(self.branch, -1)]
+        return np.concatenate([~self.in_service, (False, False)])[self.branch]  # the two markers
 
     @property
     def used(self) -> np.ndarray:

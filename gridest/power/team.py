@@ -17,7 +17,7 @@ from gridest.power.methods.sweep import Sweep
 from gridest.power.parts import Layout
 from gridest.power.settings import Settings
 
-_ALONE = Graph(1)
+_NOBODY = Network(Graph(1))  # `central` sends nothing, so one network serves all
 _TRACE_NUMBERS = 2_000_000  # for each area; past it, every other round is forgotten
 
 
@@ -62,14 +62,16 @@ class Team:
         self.borders = [layout.borders[area] for area in members]
         self.size = sum(layout.sizes)
         self.shares_border = len(members) > 1 and any(map(len, self.borders))
-        self.network = Network(
-            Graph(len(members), links) if len(members) > 1 else _ALONE,
-            weights="metropolis" if settings.method in ("central", "sweep") else "fastest",
-            channel=settings.channel(),
-            transport=transport,
-            placement=np.asarray(placement)[members],
-            seed=settings.seed,
-        )
+        self.network = _NOBODY
+        if settings.method != "central":
+            self.network = Network(
+                Graph(len(members), links),
+                weights="metropolis" if settings.method == "sweep" else "fastest",
+                channel=settings.channel(),
+                transport=transport,
+                placement=np.asarray(placement)[members],
+                seed=settings.seed,
+            )
         self.relay = Relay(self.network, choose_tree(self.borders, links))
         self.sweep = Sweep(self.relay, self.borders)
         self.answers_for = [self._answers_for(area, layout) for area in self.areas]

@@ -60,7 +60,8 @@ def _analyse(team: Team) -> Census:
 
 def _begin(area: Area) -> System:
     probe = System(area.sites, area.sites.model("structure", area.in_service), _ZERO_PIVOT)
-    probe.target = np.outer(area.sites.kind == VOLTAGE, (1.0, 0.0))  # so nothing pulls
+    probe.target = np.zeros_like(probe.weight)
+    probe.target[: area.sites.first[POWER], 0] = 1  # the voltages', so that nothing pulls
     probe.held[:, 0], probe.held[:, 1] = area.model == "dc", np.isfinite(area.slack_angle)
     area.reachable = area.present
     area.observable, area.undetermined = np.ones(len(probe.held), bool), np.zeros_like(probe.held)

@@ -15,8 +15,8 @@ class Pattern:
         self.size, self.count = size, size - kept
         self.start, self.row = structure.fill_pattern(
             size,
-            np.append(clique_start, len(member) + kept).astype(np.uint32),
-            np.append(member, np.arange(self.count, size)).astype(np.uint32),
+            np.concatenate([clique_start, [len(member) + kept]]).astype(np.uint32),
+            np.concatenate([member, np.arange(self.count, size)]).astype(np.uint32),
         )
         self.panels = structure.list_panels(self.start, self.row, self.count, blocks.WIDEST)
         self.every = np.ones(size, bool)

@@ -21,8 +21,8 @@ def elimination_orders(areas: Sequence[tuple[Grid, Meters, Array]]) -> list[Arra
     graphs = [_graph(*area) for area in areas]
     orders = []
     for graph, rank, (*_, last) in zip(graphs, _minimum_degree(graphs), areas, strict=True):
-        position, every = np.empty(len(last), int), np.arange(len(last))
-        position[np.argsort(np.where(last, rank.max() + 1 + every, rank))] = every
+        position = np.empty(len(last), int)
+        position[np.where(last, np.inf, rank).argsort(kind="stable")] = np.arange(len(last))
         orders.append(postorder(*graph, position, len(last) - np.count_nonzero(last)))
     return orders
 

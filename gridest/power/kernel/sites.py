@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gridest.power.grid import Branches
-from gridest.power.kernel import structure
+from gridest.power.kernel import structure, wiring
 from gridest.power.kernel.factor import Pattern
-from gridest.power.meters import ALL_BRANCHES, NO_BRANCH
 from gridest.power.parts import Part
 
 
@@ -28,41 +27,24 @@ class Sites:
     def __init__(self, part: Part) -> None:
         branches, readings = part.grid.branches, part.meters.readings
         self._branches, self._branch_ids = branches, part.branch_ids
-        size = len(part.position)
-
-        # Branch ends, numbered 2 × branch + side, are sorted by node: a site sums a range of them.
-        ends = np.flatnonzero(branches.node.ravel() >= 0)
-        node_of_end = part.position[branches.node.ravel()]
-        self._ends = ends[np.argsort(node_of_end[ends], kind="stable")]
-        first_at = np.searchsorted(node_of_end[self._ends], np.arange(size + 1))
-        place_of_end = np.zeros(len(node_of_end) + 1, int)
-        place_of_end[self._ends] = np.arange(len(ends))
-
-        at, summed = part.position[readings.node], readings.branch == ALL_BRANCHES
-        branch = np.maximum(readings.branch, 0)
-        first = first_at[at]
-        if len(ends):
-            one_end = place_of_end[2 * branch + (node_of_end[2 * branch] != at)]
-            first = np.where(readings.branch >= 0, one_end, first)
-        last = np.where(summed, first_at[at + 1], first + (readings.branch != NO_BRANCH))
-
-        quantity = readings.quantity.astype(np.int64)
-        family = quantity // 2 * 8 + summed * 4 + (readings.branch >= 0) * 2 + readings.exact
-        key = (family * size + at) * (len(ends) + 1) + first
-        order = np.argsort(key, kind="stable")
-        self.channel, leader = structure.pair_up(order, key, quantity % 2, readings.shunt)
-        self.kind = (quantity[leader] // 2).astype(np.uint8)
-        self.first = np.searchsorted(self.kind, range(4)).astype(np.uint32)  # of each kind
-        self.at = at[leader].astype(np.uint32)
+        self._ends, far_node, sums, key = wiring.place_readings(
+            branches.node.ravel(),
+            part.position,
+            readings.node,
+            readings.branch,
+            readings.quantity,
+            readings.exact,
+        )
+        order = key.argsort(kind="stable")
+        self.channel, leader = wiring.pair_up(order, key, readings.quantity, readings.shunt)
+        self.kind = (readings.quantity[leader] // 2).astype(np.uint8)
+        self.first = self.kind.searchsorted((0, 1, 2, 3)).astype(np.uint32)  # of each kind
         self.exact = np.flatnonzero(readings.exact[leader])
         self.shunt = readings.shunt[leader]
-        self._ranges = (
-            first[leader].astype(np.uint32),
-            last[leader].astype(np.uint32),
-            node_of_end[self._ends ^ 1].astype(np.uint32),
-        )
-        self.start, self.node, self.own = structure.list_entries(self.at, *self._ranges)
-        self.pattern = Pattern(size, len(part.border), self.start, self.node)
+        self.at, first_end, last_end = sums.take(leader, axis=0).T.copy()
+        self._ranges = first_end, last_end, far_node
+        self.start, self.node, self.own = wiring.list_entries(self.at, *self._ranges)
+        self.pattern = Pattern(len(part.position), len(part.border), self.start, self.node)
         self.place = structure.locate_pairs(
             self.pattern.start, self.pattern.row, self.start, self.node
         )
@@ -73,14 +55,13 @@ class Sites:
     def model(self, name: str, in_service: np.ndarray) -> Model:
         """The equations under one of the models of `end_terms`, for these branch states."""
         terms = end_terms(name, self._branches, self._branch_ids)
-        terms[~in_service] = 0
         y, offset = np.zeros(len(self.node), complex), np.zeros(len(self), complex)
         if name == "ac":
             y[self.own] = self.shunt
         elif name != "structure":
             offset[:] = self.shunt
-        ends = terms.reshape(-1, 3).take(self._ends, axis=0)
-        structure.sum_branch_ends(self.start, self.node, self.own, *self._ranges, ends, y, offset)
+        sites = self.start, self.node, self.own, *self._ranges
+        wiring.sum_branch_ends(*sites, self._ends, terms.reshape(-1, 3), in_service, y, offset)
         return Model(y, offset, linear=name != "ac")
 
 

@@ -1,6 +1,6 @@
-"""Compiled loops of the set-up: which nodes each site and each column of the factor touch.
+"""Compiled loops of the set-up: which nodes each column of the factor touches.
 
-`equations` describes sites, and `blocks` the storage of a matrix.
+`blocks` describes the storage of a matrix.
 """
 
 import numpy as np
@@ -78,82 +78,6 @@ def postorder(start: Array, row: Array, position: Array, count: int) -> Array:
     for j in range(size):
         ancestor[j] = place[position[j]]
     return ancestor
-
-
-@compiled("i8[], i8[], i8[], c16[]")
-def pair_up(order: Array, key: Array, half: Array, shunt: Array) -> tuple[Array, Array]:
-    """Each reading's channel, and one reading of each site. `order` sorts by `key`.
-
-    Readings share a site if key and shunt agree. Duplicates open further sites.
-    """
-    channel, leader = np.empty(len(key), np.int64), np.empty(len(key), np.int64)
-    halves = np.empty(len(key), np.int64)  # a bit for each half that is taken
-    sites = unfilled = 0
-    for r in order:
-        if sites and key[leader[sites - 1]] != key[r]:
-            unfilled = sites
-        s = max(unfilled, sites - 8)  # a short search: there may be thousands of duplicates
-        while s < sites and (halves[s] >> half[r] & 1 or shunt[leader[s]] != shunt[r]):
-            s += 1
-        if s == sites:
-            leader[s], halves[s] = r, 0
-            sites += 1
-        halves[s] |= 1 << half[r]
-        channel[r] = 2 * s + half[r]
-    return channel, leader[:sites]
-
-
-@compiled("u4[], u4[], u4[], u4[]")
-def list_entries(
-    at: Array, first_end: Array, last_end: Array, far_node: Array
-) -> tuple[Array, Array, Array]:
-    """Each site's `start`, `node` and `own`, from the range of branch ends that it sums."""
-    start = np.zeros(len(at) + 1, np.uint32)
-    own = np.empty(len(at), np.uint32)
-    total = np.uint64(len(at))
-    for s in range(len(at)):
-        total += last_end[s] - first_end[s]
-    node = np.empty(np.int64(total), np.uint32)
-    n = 0
-    for s in range(len(at)):
-        node[n], own[s] = at[s], n
-        n += 1
-        for t in range(first_end[s], last_end[s]):
-            q = n
-            while q > start[s] and node[q - 1] > far_node[t]:
-                q -= 1
-            if q > start[s] and node[q - 1] == far_node[t]:
-                continue  # a parallel branch
-            for p in range(n, q, -1):
-                node[p] = node[p - 1]
-            node[q] = far_node[t]
-            own[s] += far_node[t] < at[s]
-            n += 1
-        start[s + 1] = n
-    return start, node[:n].copy(), own
-
-
-@compiled("u4[], u4[], u4[], u4[], u4[], u4[], c16[,], c16[], c16[]")
-def sum_branch_ends(
-    start: Array,
-    node: Array,
-    own: Array,
-    first_end: Array,
-    last_end: Array,
-    far_node: Array,
-    end: Array,
-    y: Array,
-    offset: Array,
-) -> None:
-    """Add each branch end's (near, far, constant) terms to its sites' `y` and `offset`."""
-    for s in range(len(own)):
-        for t in range(first_end[s], last_end[s]):
-            e = np.int64(start[s])
-            while node[e] != far_node[t]:
-                e += 1
-            y[own[s]] += end[t, 0]
-            y[e] += end[t, 1]
-            offset[s] += end[t, 2]
 
 
 @compiled("i8, u4[], u4[]")
