@@ -135,7 +135,7 @@ def _measure_memory(name, side):
 
 def _tables(name):
     net, ours, runs = _contenders(name)
-    times, memory = race(*runs, least=8), [_added_memory(name, side) for side in range(3)]
+    times, memory = race(*runs, least=20), [_added_memory(name, side) for side in range(3)]
     for index, method in ((1, "central"), (2, None)):
         assert abs(ours(method)[0].vm_pu - net.res_bus_est.vm_pu).max() < 1e-8
         cells = ms(times[index]), ms(times[0]), f"{times[0] / times[index]:.1f}x"

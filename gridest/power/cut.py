@@ -66,7 +66,8 @@ def cut(grid: Grid, meters: Meters, areas: Areas, links: np.ndarray | None = Non
     border_buses = np.flatnonzero(on_border[buses.node])
 
     def part(area: int) -> Part:
-        node_ids = np.union1d(nodes_of[area], layout.borders[area])
+        border = layout.borders[area]
+        node_ids = np.sort(np.append(nodes_of[area], border[areas.of_node[border] != area]))
         own = areas.of_node[node_ids] == area
         bus_ids, branch_ids, reading_ids = buses_of[area], branches_of[area], readings_of[area]
         far_bus_ids = border_buses[flags(node_ids[~own], len(on_border))[buses.node[border_buses]]]

@@ -45,7 +45,7 @@ MODEL_OPTIONS = {
     "consider_line_temperature": False,
 }
 FLOW_OPTIONS = ("enforce_q_lims", "enforce_p_lims", "distributed_slack", "voltage_depend_loads")
-POINT = re.compile(r"""coordinates['"]: *[\[(] *(-?\d[\d.]*(?:[eE][-+]?\d+)?), *([-+\d.eE]+)""")
+POINT = re.compile(r"""coordinates['"]: *[\[(] *(-?[0-9][-+0-9.eE]*), *([-+0-9.eE]+)""")
 
 
 class Converted:
