@@ -214,13 +214,13 @@ def result(name, model):
     return solved(built(name), model)
 
 
-def solved(net, model="ac"):
+def solved(net, model="ac", mismatch=1e-10):
     """A copy of the net with pandapower's power flow."""
     net = copy.deepcopy(net)
     if model == "dc":
         pp.rundcpp(net, **net.user_pf_options)
     else:
-        pp.runpp(net, tolerance_mva=1e-10, numba=False)
+        pp.runpp(net, tolerance_mva=mismatch, numba=False)
     return net
 
 

@@ -48,7 +48,8 @@ def test_awkward_grids(name):
 )
 def test_pandapowers_examples_under_every_plan(name):
     net = getattr(networks, name)()
-    case, expected = load_case(net), grids.solved(net).res_bus
+    # Rounding alone can leave a mismatch of 3e-10 in the HV grid, whose admittances reach 1e6.
+    case, expected = load_case(net), grids.solved(net, mismatch=1e-9).res_bus
     for plan in ("full", "scada", "pmu"):
         check(case, simulate(case, plan=plan, noise=0).table, expected, 3)
 
