@@ -139,7 +139,9 @@ def _iterate(team: Team, tol: float) -> Fit:
                     damp(team, caution * min(size, 1.0))  # vanishes with the steps
                     caution = max(caution / 2, 0.1)
                 # Where the cost settles faster than the steps, only a few weak buses still move.
-                if previous and totals.decrement < previous.decrement / 100 and not stiff:
+                # Patches slow the last steps, and a distributed run would pay for that in rounds.
+                settles = previous and totals.decrement < previous.decrement / 100
+                if settles and not stiff and not (team.spreads and size <= _SETTLED):
                     beyond = min(size / 5, reach)
         previous, retreats = totals, 0
     failure = _SINGULAR if totals.lost else f"still moving after {iteration} iterations"
