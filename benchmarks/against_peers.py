@@ -110,22 +110,26 @@ def _contenders(name):
     net = getattr(pandapower.networks, name)()
     net.measurement = simulate(case(name)).table.astype({"element": "uint32"})
 
-    def ours(method):
+    def ours(method, names=("bus", "branches", "meters")):
         result = gridest.estimate(net, method=method)
-        return result.bus, result.branches, result.meters
+        return [getattr(result, name) for name in names]
 
-    runs = [lambda: pandapower_estimate(net, tolerance=TOL), lambda: ours("central")]
-    return net, ours, [*runs, lambda: ours(None)]
+    return net, {
+        "pandapower": lambda: pandapower_estimate(net, tolerance=TOL),
+        "central": lambda: ours("central"),
+        "default": lambda: ours(None),
+        "default, no meter table": lambda: ours(None, ("bus", "branches")),
+    }
 
 
 def _added_memory(name, side):
     """In MB, in a fresh process. Pages that are asked for but never touched do not count."""
-    return float(on_ranks(1, Path(sys.executable).name, __file__, name, str(side)))
+    return float(on_ranks(1, Path(sys.executable).name, __file__, name, side))
 
 
 def _measure_memory(name, side):
-    _contenders("case14")[2][side]()  # imports and compilation are not the estimate's
-    run = _contenders(name)[2][side]
+    _contenders("case14")[1][side]()  # imports and compilation are not the estimate's
+    run = _contenders(name)[1][side]
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident_peak()
@@ -134,17 +138,15 @@ def _measure_memory(name, side):
 
 
 def _tables(name):
-    net, ours, runs = _contenders(name)
-    times, memory = race(*runs, least=20), [_added_memory(name, side) for side in range(3)]
-    for index, method in ((1, "central"), (2, None)):
-        assert abs(ours(method)[0].vm_pu - net.res_bus_est.vm_pu).max() < 1e-8
-        cells = ms(times[index]), ms(times[0]), f"{times[0] / times[index]:.1f}x"
-        sizes = (
-            f"{memory[index]:.0f} MB",
-            f"{memory[0]:.0f} MB",
-            f"{memory[0] / memory[index]:.0f}x",
-        )
-        row(f"{name}, {method or 'default (ci, 8 areas)'}", *cells, *sizes)
+    net, runs = _contenders(name)
+    times = dict(zip(runs, race(*runs.values(), least=20), strict=True))
+    memory = {side: _added_memory(name, side) for side in runs}
+    their_time, their_memory = times.pop("pandapower"), memory["pandapower"]
+    for side, time in times.items():
+        assert abs(runs[side]()[0].vm_pu - net.res_bus_est.vm_pu).max() < 1e-8
+        cells = ms(time), ms(their_time), f"{their_time / time:.1f}x"
+        sizes = (f"{size:.0f} MB" for size in (memory[side], their_memory))
+        row(f"{name}, {side}", *cells, *sizes, f"{their_memory / memory[side]:.0f}x")
 
 
 def command():
@@ -169,4 +171,4 @@ def command():
 
 
 if __name__ == "__main__":
-    _measure_memory(sys.argv[1], int(sys.argv[2]))
+    _measure_memory(sys.argv[1], sys.argv[2])

@@ -82,7 +82,7 @@ def _critical_path(name, areas):
     estimator = gridest.Estimator(case(name), method="sweep", areas=areas)
     estimator.solve(variances=False)
     (team,) = estimator._runner._teams
-    spent, originals = defaultdict(float), {}
+    spent, originals, runs = defaultdict(float), {}, []
     for owner, method in ((System, "evaluate"), (System, "_assemble"), *_FACTOR_METHODS):
         original = originals[owner, method] = getattr(owner, method)
 
@@ -93,7 +93,11 @@ def _critical_path(name, areas):
             return result
 
         setattr(owner, method, timed)
-    result = estimator.solve(variances=False)
+    for _ in range(5):
+        spent.clear()
+        result = estimator.solve(variances=False)
+        runs.append(dict(spent))
+    spent = {pattern: min(run[pattern] for run in runs) for pattern in spent}
     for (owner, method), original in originals.items():
         setattr(owner, method, original)
 

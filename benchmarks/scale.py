@@ -24,7 +24,7 @@ from gridest.power.runner import Runner
 from gridest.power.settings import Settings
 from gridest.report.files import write_results
 
-BUSES = {"14": 14, "118": 118, "1354pegase": 1354, "13659pegase": 13659, "6470rte": 6470}
+BUSES = {"118": 118, "1354pegase": 1354, "13659pegase": 13659, "6470rte": 6470}
 BUSES |= {"_ACTIVSg2000": 2000, "_ACTIVSg25k": 25_000, "_ACTIVSg70k": 70_000}
 PAIRS = (
     ("118", "1354pegase"),
@@ -55,7 +55,8 @@ def _one_large(name):
 
 
 def _stages(name, folder):
-    """Each stage's (time, added memory)."""
+    """Each stage's work."""
+    folder.mkdir()
     loaded = case(name)
     table = simulate(loaded).table
     table.to_csv(file := folder / "meters.csv", index=False)
@@ -72,7 +73,7 @@ def _stages(name, folder):
         estimate = central.solve()
         return estimate.bus, estimate.branches, estimate.meters
 
-    stages = {
+    return {
         "read and convert the grid": lambda: case(name),
         "power flow and simulation": lambda: simulate(loaded),
         "read the meters' CSV": lambda: read_measurements(file),
@@ -84,27 +85,30 @@ def _stages(name, folder):
         "central with variances and tables": tables,
         "write files and report": lambda: write_results(result, folder / "out"),
     }
-    return {
-        label: (race(work, seconds=0.3, least=2)[0], peak_memory(work))
-        for label, work in stages.items()
-    }
 
 
 def stages():
     """Time and added memory by stage, and their growth between grids."""
-    with tempfile.TemporaryDirectory() as folder:
-        found = {name: _stages(f"case{name}.m", Path(folder)) for name in BUSES}
-    shown = ("14", "118", "_ACTIVSg2000", "6470rte", "_ACTIVSg70k")
-    header("Time and added memory", "Stage", *(name.strip("_") for name in shown))
-    for label in found["14"]:
-        row(label, *(f"{ms(t)}, {m:.1f} MB" for t, m in (found[n][label] for n in shown)))
-    pairs = (" to ".join(name.strip("_") for name in pair) for pair in PAIRS)
-    header("Growth of time and memory, scaled to ten times the buses", "Stage", *pairs)
-    for label in found["14"]:
-        growths = [
-            np.divide(found[big][label], found[small][label]) * 10 * BUSES[small] / BUSES[big]
-            for small, big in PAIRS
-        ]
+    found = {}
+    for pair in (("14",), *PAIRS):
+        with tempfile.TemporaryDirectory() as folder:
+            works = [_stages(f"case{name}.m", Path(folder) / name) for name in pair]
+            for label in works[0]:
+                both = [work[label] for work in works]
+                found[pair, label] = np.column_stack([race(*both), list(map(peak_memory, both))])
+    labels = list(works[0])
+    shown = (("14",), 0), (PAIRS[0], 0), (PAIRS[2], 0), (PAIRS[3], 0), (PAIRS[3], 1)
+    header("Time and added memory", "Stage", *(pair[at].strip("_") for pair, at in shown))
+    for label in labels:
+        cells = (found[pair, label][at] for pair, at in shown)
+        row(label, *(f"{ms(seconds)}, {size:.1f} MB" for seconds, size in cells))
+    titles = (" to ".join(name.strip("_") for name in pair) for pair in PAIRS)
+    header("Growth of time and memory, scaled to ten times the buses", "Stage", *titles)
+    for label in labels:
+        growths = (
+            found[pair, label][1] / found[pair, label][0] * 10 * BUSES[pair[0]] / BUSES[pair[1]]
+            for pair in PAIRS
+        )
         row(label, *("{:.0f}x, {:.0f}x".format(*growth) for growth in growths))
 
 
