@@ -87,6 +87,7 @@ def _iterate(team: Team, tol: float) -> Fit:
     assert team.census is not None
     linear, first = team.settings.model == "dc", team.systems[0]
     robust, stiff = first.cap < math.inf, team.census.stiff
+    deep = len(team.relay.tree.levels) > 2
     # How far an old factor serves. Heavy zero-injection rows magnify its error.
     reach = 1e-6 if stiff else 6e-3
     previous: Totals | None = None
@@ -139,9 +140,9 @@ def _iterate(team: Team, tol: float) -> Fit:
                     damp(team, caution * min(size, 1.0))  # vanishes with the steps
                     caution = max(caution / 2, 0.1)
                 # Where the cost settles faster than the steps, only a few weak buses still move.
-                # Patches slow the last steps, and a distributed run would pay for that in rounds.
+                # Patches slow the last steps, for which a deep tree would pay in rounds.
                 settles = previous and totals.decrement < previous.decrement / 100
-                if settles and not stiff and not (team.spreads and size <= _SETTLED):
+                if settles and not stiff and not (deep and size <= _SETTLED):
                     beyond = min(size / 5, reach)
         previous, retreats = totals, 0
     failure = _SINGULAR if totals.lost else f"still moving after {iteration} iterations"
