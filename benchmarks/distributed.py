@@ -138,7 +138,7 @@ def diagnosis(name="case9241pegase"):
             lambda solve=solve: [outcome.judged() for outcome in solve().findings.outcomes],
             lambda solve=solve: solve(spoilt),
         )
-        row(method, ms(plain), f"+{judged / plain - 1:.1f}x", f"{cleaned / plain:.1f}x")
+        row(method, ms(plain), f"{judged / plain - 1:+z.1f}x", f"{cleaned / plain:.1f}x")
 
 
 if __name__ == "__main__":
