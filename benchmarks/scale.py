@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -87,29 +88,33 @@ def _stages(name, folder):
     }
 
 
+def _race_stages(*names):
+    """For each grid, each stage's time and added memory. The grids take turns."""
+    found = {name: {} for name in names}
+    with tempfile.TemporaryDirectory() as folder:
+        works = [_stages(f"case{name}.m", Path(folder) / name) for name in names]
+        for label in works[0]:
+            runs = [work[label] for work in works]
+            for name, run, seconds in zip(names, runs, race(*runs), strict=True):
+                found[name][label] = np.array([seconds, peak_memory(run)])
+    return found
+
+
 def stages():
     """Time and added memory by stage, and their growth between grids."""
-    found = {}
-    for pair in (("14",), *PAIRS):
-        with tempfile.TemporaryDirectory() as folder:
-            works = [_stages(f"case{name}.m", Path(folder) / name) for name in pair]
-            for label in works[0]:
-                both = [work[label] for work in works]
-                found[pair, label] = np.column_stack([race(*both), list(map(peak_memory, both))])
-    labels = list(works[0])
-    shown = (("14",), 0), (PAIRS[0], 0), (PAIRS[2], 0), (PAIRS[3], 0), (PAIRS[3], 1)
-    header("Time and added memory", "Stage", *(pair[at].strip("_") for pair, at in shown))
-    for label in labels:
-        cells = (found[pair, label][at] for pair, at in shown)
-        row(label, *(f"{ms(seconds)}, {size:.1f} MB" for seconds, size in cells))
+    found, growths = _race_stages("14"), defaultdict(list)
+    for small, big in PAIRS:
+        found |= _race_stages(small, big)
+        for label, cost in found[big].items():
+            growths[label].append(cost / found[small][label] * 10 * BUSES[small] / BUSES[big])
+    shown = ("14", "118", "_ACTIVSg2000", "6470rte", "_ACTIVSg70k")
+    header("Time and added memory", "Stage", *(name.strip("_") for name in shown))
+    for label in growths:
+        row(label, *(f"{ms(t)}, {m:.1f} MB" for t, m in (found[n][label] for n in shown)))
     titles = (" to ".join(name.strip("_") for name in pair) for pair in PAIRS)
     header("Growth of time and memory, scaled to ten times the buses", "Stage", *titles)
-    for label in labels:
-        growths = (
-            found[pair, label][1] / found[pair, label][0] * 10 * BUSES[pair[0]] / BUSES[pair[1]]
-            for pair in PAIRS
-        )
-        row(label, *("{:.0f}x, {:.0f}x".format(*growth) for growth in growths))
+    for label, ratios in growths.items():
+        row(label, *("{:.0f}x, {:.0f}x".format(*ratio) for ratio in ratios))
 
 
 def plans():
