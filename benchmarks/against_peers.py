@@ -12,6 +12,7 @@ import pandas as pd
 from common import (
     HERE,
     case,
+    footprint,
     header,
     moving_scans,
     ms,
@@ -165,9 +166,9 @@ def command():
             "`mpirun -n 8 gridest DIR`, split": (8, "gridest", areas),
         }
         times = race(*(lambda run=run: on_ranks(*run) for run in runs.values()))
-    header(command.__doc__, "Command", "time", "against the script")
-    for label, time in zip(runs, times, strict=True):
-        row(label, ms(time), f"{time / times[0]:.2f}")
+        header(command.__doc__, "Command", "time", "against the script", "largest process")
+        for label, time in zip(runs, times, strict=True):
+            row(label, ms(time), f"{time / times[0]:.2f}", footprint(*runs[label]))
 
 
 if __name__ == "__main__":

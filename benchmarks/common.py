@@ -17,6 +17,7 @@ from gridest.power.inputs.case import load_case
 from gridest.power.inputs.simulate import exact_values
 
 BIN, HERE = Path(sys.executable).parent, Path(__file__).parent
+FOOTPRINT = sys.executable, HERE / "footprint.py"
 warnings.simplefilter("ignore")
 logging.disable(logging.WARNING)
 
@@ -70,11 +71,16 @@ def moving_scans(name, meters, count, swing=0.05):
     return np.array(rows) + random.normal(0, meters.std_dev, (count, len(meters)))
 
 
-def on_ranks(ranks, *arguments):
+def on_ranks(ranks, *arguments, through=()):
     """Run a program of this environment, and return what it prints."""
     launcher = [BIN / "mpirun", "-n", str(ranks)] if ranks > 1 else []
-    command = [*launcher, BIN / arguments[0], *arguments[1:]]
+    command = [*through, *launcher, BIN / arguments[0], *arguments[1:]]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def footprint(ranks, *arguments):
+    """The resident peak of a program's largest rank."""
+    return f"{float(on_ranks(ranks, *arguments, through=FOOTPRINT).split()[-1]):.0f} MB"
 
 
 def voltages(estimate):

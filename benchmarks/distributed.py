@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from common import case, header, moving_scans, ms, on_ranks, race, row, source
+from common import case, header, moving_scans, ms, on_ranks, peak_memory, race, row, source
 
 import gridest
 from gridest.core.transport import Transport, world
@@ -126,7 +126,8 @@ def projection():
 
 def diagnosis(name="case9241pegase"):
     """Diagnosis on case9241pegase, in multiples of the estimate."""
-    header(diagnosis.__doc__, "Method", "estimate", "variances and residuals", "20 gross errors")
+    columns = "estimate", "variances and residuals", "20 gross errors", "memory that they add"
+    header(diagnosis.__doc__, "Method", *columns)
     table = simulate(loaded := case(name)).table
     rows = np.random.default_rng(0).choice(len(table), 20, replace=False)
     spoilt = table.value + 40 * table.std_dev * table.index.isin(rows)
@@ -138,7 +139,8 @@ def diagnosis(name="case9241pegase"):
             lambda solve=solve: [outcome.judged() for outcome in solve().findings.outcomes],
             lambda solve=solve: solve(spoilt),
         )
-        row(method, ms(plain), f"{judged / plain - 1:+z.1f}x", f"{cleaned / plain:.1f}x")
+        added = f"{peak_memory(lambda solve=solve: solve(spoilt)):.0f} MB"
+        row(method, ms(plain), f"{judged / plain - 1:+z.1f}x", f"{cleaned / plain:.1f}x", added)
 
 
 if __name__ == "__main__":

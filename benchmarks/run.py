@@ -31,6 +31,7 @@ SECTIONS = {
     "stages": scale.stages,
     "plans": scale.plans,
     "imports": scale.imports,
+    "command-sizes": scale.command_sizes,
     "growth": scale.growth,
     "long-stream": scale.long_stream,
     "convergence": scale.convergence,

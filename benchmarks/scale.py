@@ -11,7 +11,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import HERE, case, header, ms, on_ranks, peak_memory, race, resident_peak, row, source
+from common import (
+    BIN,
+    FOOTPRINT,
+    case,
+    footprint,
+    header,
+    ms,
+    on_ranks,
+    peak_memory,
+    race,
+    resident_peak,
+    row,
+    source,
+)
 
 import gridest
 from gridest.core.transport import Transport
@@ -130,10 +143,23 @@ def plans():
 
 def imports():
     """Starting Python and importing a module."""
-    header(imports.__doc__, "Module", "time")
+    header(imports.__doc__, "Module", "time", "memory")
     for module in ("gridest.cli", "gridest.core", "gridest.power.estimator", "pandapower.networks"):
-        command = partial(on_ranks, 1, Path(sys.executable).name, "-c", f"import {module}")
-        row(f"`{module}`", ms(race(command, seconds=0)[0]))
+        run = 1, Path(sys.executable).name, "-c", f"import {module}"
+        row(f"`{module}`", ms(race(partial(on_ranks, *run), seconds=0)[0]), footprint(*run))
+
+
+def command_sizes():
+    """Whole commands by size of grid: time, and the peak of the largest rank."""
+    header(command_sizes.__doc__, "Case", "one process", "`gridest split`", "its folder on 2 ranks")
+    for name, areas in (("14", "2"), ("_ACTIVSg2000", "case"), ("_ACTIVSg70k", "case")):
+        grid, cells = (source(f"case{name}.m"), "--areas", areas), []
+        with tempfile.TemporaryDirectory() as folder:
+            for ranks, *words in ((1, *grid), (1, "split", *grid, "--out", folder), (2, folder)):
+                start = time.perf_counter()
+                size = footprint(ranks, "gridest", *words)
+                cells.append(f"{ms(time.perf_counter() - start)}, {size}")
+        row(name.strip("_"), *cells)
 
 
 def growth():
@@ -166,10 +192,6 @@ def long_stream():
     header(long_stream.__doc__, "Scans", "time", "memory")
     table = simulate(case("case118"), noise=0).table
     table["name"] = [f"m{index}" for index in range(len(table))]
-    script = (
-        f"import atexit, sys; sys.path[:0] = [{str(HERE)!r}]; import common, gridest.cli;"
-        "atexit.register(lambda: print(common.resident_peak())); gridest.cli.main()"
-    )
     with tempfile.TemporaryDirectory() as name:
         table.to_csv(meters := Path(name) / "meters.csv", index=False)
         for count in (1000, 10_000, 30_000):
@@ -179,7 +201,7 @@ def long_stream():
             frame = pd.DataFrame(values.round(6), columns=table.name).rename_axis("time")
             frame.to_csv(scans := Path(name) / "values.csv")
             options = ["--measurements", meters, "--scans", scans, "--out", Path(name) / "out"]
-            command = [sys.executable, "-c", script, "case118", "--method", "central", *options]
+            command = [*FOOTPRINT, BIN / "gridest", "case118", "--method", "central", *options]
             start = time.perf_counter()
             printed = subprocess.run(command, capture_output=True, text=True).stdout
             assert f"{count} scans" in printed
