@@ -8,7 +8,7 @@ import numpy as np
 
 from gridest.core.errors import listed
 from gridest.live.feed import Frame
-from gridest.live.joint.alone import Alone, is_sound
+from gridest.live.joint.alone import Alone
 from gridest.live.joint.border import Border
 from gridest.live.joint.flight import FINAL, Flight, PinnedTask
 from gridest.live.joint.handshake import Handshakes
@@ -109,7 +109,7 @@ class LiveEstimator:
         alone = site.alone.estimate(scan, now)
         run = self._open[frame.number] = _Open(frame, site, alone, left_out, now + self._patience)
         run.awaited = {name for name in border.links if self._neighbours[name].is_up(now)}
-        if run.awaited and is_sound(alone):
+        if run.awaited and alone.diagnosis.is_usable:
             problem = site.poser.pose(scan, alone)
             if role := self._standing.role(border, alone, problem.shape.has_angles, now):
                 scale = alone.diagnosis.noise_scale

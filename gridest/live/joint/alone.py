@@ -58,7 +58,7 @@ class Alone:
     def estimate(self, scan: Scan, now: float) -> Outcome:
         """Its noise scale rests on many frames, as one area's frame says little about it."""
         outcome = self._diagnosed(scan, now)
-        if not is_sound(outcome):
+        if not outcome.diagnosis.is_usable:
             return outcome
         diagnosis = outcome.diagnosis
         self._cost = _FADING * self._cost + diagnosis.solution.cost
@@ -72,34 +72,22 @@ class Alone:
             known, fits = self._errors
             corrected = correct(scan, known.corrections)
             outcome = fits.estimate(corrected.scan, now)
-            if is_sound(outcome) and not outcome.diagnosis.corrections:
+            if outcome.diagnosis.is_usable and not outcome.diagnosis.corrections:
                 outcome = _with_errors(outcome, scan, known, corrected)
                 if not _has_recovered(outcome, corrected):
                     return outcome
         outcome = self._as_given.estimate(scan, now)
         self._errors, self._examined_at = None, now
-        if is_sound(outcome) and outcome.diagnosis.corrections:
+        if outcome.diagnosis.is_usable and outcome.diagnosis.corrections:
             self._errors = outcome.diagnosis, Fits(self._border)
         return outcome
-
-
-def is_sound(outcome: Outcome) -> bool:
-    return outcome.diagnosis.is_sound and not outcome.diagnosis.causes
 
 
 def _with_errors(outcome: Outcome, scan: Scan, known: Diagnosis, corrected: Corrected) -> Outcome:
     solution = outcome.diagnosis.solution
     if not all(each.hypothesis.removes_meters for each in known.corrections):
         solution = solution._replace(variances=known.solution.variances)  # with the parameters'
-    diagnosis = outcome.diagnosis._replace(
-        solution=solution,
-        alarm=True,
-        findings=known.findings,
-        removed=known.removed,
-        corrections=known.corrections,
-        corrected=[corrected],
-        doubts=known.doubts,
-    )
+    diagnosis = outcome.diagnosis._replace(solution=solution).with_errors_of(known, [corrected])
     return replace(outcome, scan=scan, diagnosis=diagnosis)
 
 

@@ -52,6 +52,22 @@ class Diagnosis(NamedTuple):
         least = noise.least_scale(self.observability.weighting)
         return noise.scale_of(self.solution.cost, self.freedom, least)
 
+    @property
+    def is_usable(self) -> bool:
+        """Whether the estimate is one to report and to go on from."""
+        return self.is_sound and not self.causes
+
+    def with_errors_of(self, earlier: "Diagnosis", corrected: Sequence[Corrected]) -> "Diagnosis":
+        """For a scan that was `corrected` before its fit, by what an `earlier` scan showed."""
+        return self._replace(
+            alarm=True,
+            findings=earlier.findings,
+            removed=earlier.removed,
+            corrections=earlier.corrections,
+            corrected=corrected,
+            doubts=earlier.doubts,
+        )
+
 
 def undiagnosed(solution: Solution, observability: Observability) -> Diagnosis:
     """The fit as it stands."""

@@ -16,7 +16,7 @@ class Reliability:
     def __init__(self, area: Area, diagnosis: Diagnosis, index: int) -> None:
         self._area, solution = area, diagnosis.solution
         self._is_observable = diagnosis.observability.coverage[index].is_observable
-        self._is_sound = diagnosis.is_sound and not diagnosis.causes and diagnosis.is_tested
+        self._is_sound = diagnosis.is_usable and diagnosis.is_tested
         self._doubts: dict[Trouble, Doubt] = {}
         is_odd = is_implausible(solution.states[index]) & self._is_observable
         if is_odd.any() and diagnosis.is_settled:

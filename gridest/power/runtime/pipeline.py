@@ -120,7 +120,7 @@ class Pipeline:
         finally:
             ledger.limit_rounds(None)
 
-        if diagnosis.is_sound and not diagnosis.causes:
+        if diagnosis.is_usable:
             self._last, self._noise_scale = diagnosis, diagnosis.noise_scale
         return diagnosis
 

@@ -109,7 +109,7 @@ class Tracking:
 
     def _after(self, found: Diagnosis, scans: Sequence[Scan], goal: Goal) -> Followed:
         """Go on from an examination."""
-        if not found.is_sound or found.causes:  # the scan stays out of the means
+        if not found.is_usable:  # the scan stays out of the means
             self._due_in = 1
             return Followed(found)
         is_same_model = self._adopt(found)
@@ -229,16 +229,7 @@ class Tracking:
         solution = Solution(objective, rounds.states, iterations=1)
         tracked = undiagnosed(solution, observability)
         tracked = tracked._replace(is_tested=False, is_settled=not self._unsettled_for)
-        if (errors := self._errors) is None:
-            return tracked
-        return tracked._replace(
-            alarm=True,
-            findings=errors.findings,
-            removed=errors.removed,
-            corrections=errors.corrections,
-            corrected=corrected,
-            doubts=errors.doubts,
-        )
+        return tracked.with_errors_of(self._errors, corrected) if self._errors else tracked
 
     def _new_means(self, scans: Sequence[Scan]) -> list[RunningMean]:
         means = [RunningMean(scan.area, self._memory) for scan in scans]
