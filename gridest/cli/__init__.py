@@ -9,12 +9,14 @@ from importlib import import_module
 # Nothing slow is imported here: until `main` runs, Ctrl-C gives a traceback.
 from gridest.cli.interrupt import Interrupt
 from gridest.cli.standard_streams import StandardStreams
+from gridest.cli.startup import on_roomy_stack
 
 # Anything else is a case to estimate.
 COMMANDS = ("prepare", "split", "compare", "cases", "learn", "demo", "keygen", "serve")
 _INTERRUPTED = 130, "gridest: interrupted"
 
 
+@on_roomy_stack
 def main() -> None:
     """Run a command, and end every rank with one message and one status."""
     interrupt = Interrupt()

@@ -11,8 +11,8 @@ import click
 
 from gridest.cli import options
 from gridest.cli.export import Exporter
-from gridest.cli.garbage import lasting_objects
 from gridest.cli.output import holding
+from gridest.cli.startup import lasting_objects
 from gridest.core.errors import InputError
 from gridest.core.transport import world
 from gridest.core.transport.membership import RankLost

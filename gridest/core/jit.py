@@ -12,6 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 from gridest.core.errors import InputError
 from gridest.core.fingerprint import fingerprint
@@ -51,6 +52,12 @@ class _Cache(caching.FunctionCache):
         self._key = fingerprint(function, _Cache)  # this file holds the compiler's options
         name = f"{self._stem}.{self._key}"
         self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, self._key)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it can compile, which takes longer than the loading."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def remove_other_versions(self) -> None:
         for path in self.folder.glob(f"{self._stem}.*"):

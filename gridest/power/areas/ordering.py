@@ -8,7 +8,7 @@ from numpy import ndarray as Array
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import spilu
 
-from gridest.power.linalg.structure import gain_graph, postorder
+from gridest.power.linalg.gain_graph import gain_graph, postorder
 from gridest.power.model.grid import Grid
 from gridest.power.model.meters import ALL_BRANCHES, Meters
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridest.power.areas.ordering import elimination_orders
 from gridest.power.model.arrays import components, flags, pick, positions
 from gridest.power.model.busbars import Regrouped, coupler_points, regroup
 from gridest.power.model.controls import Controls, Devices
@@ -143,6 +142,8 @@ class Switched:
 
     def part(self, numbering: Numbering) -> Part:
         """The area once it has heard of all changes."""
+        from gridest.power.areas.ordering import elimination_orders  # slow, and seldom needed
+
         part, new = self._part, self._new
         own_ids = np.append(
             numbering.of_old(part.node_ids[new.kept]), numbering.of_keys(self._keys)

@@ -1,8 +1,7 @@
 """Small array tools that the readers share."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 
 def positions(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -52,5 +51,7 @@ def components(edges: np.ndarray, size: int) -> np.ndarray:
     """The connected part of each of `size` vertices, numbered from 0."""
     starts = np.append(0, np.cumsum(np.bincount(edges[:, 0], minlength=size)))
     far = edges[np.argsort(edges[:, 0]), 1]
-    graph = csr_array((np.ones(len(far)), far, starts), (size, size))  # as SciPy takes it unchanged
-    return connected_components(graph, directed=False)[1].astype(int)
+    graph = scipy.sparse.csr_array(
+        (np.ones(len(far)), far, starts), (size, size)
+    )  # needs no conversion
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(int)

@@ -1,6 +1,7 @@
 """This rank's areas, scan after scan, through the loss and return of other areas."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,8 @@ class Runner:
         self.layout, self.settings, self.transport = layout, settings, transport
         self._method = settings.new_method()
         self.internal = internal
+        if settings.timeout:  # or a rank that compiles this for a coupler would seem lost
+            import_module("gridest.power.areas.ordering")
         owners = learn_border_owners(parts, layout, transport)
         self._topology = Topology(parts, layout, owners, transport)
         self._arrange()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridest.power.model.arrays import components
 from gridest.power.team.team import Team
 
 
@@ -47,8 +48,6 @@ def find_regions(team: Team, edges: list[np.ndarray], values: list[np.ndarray]) 
 
 
 def _join(ids: np.ndarray, edges: np.ndarray, values: np.ndarray) -> Regions:
-    from gridest.power.model.arrays import components  # most ranks never need SciPy's graphs
-
     region = components(edges, len(ids))
     lowest = np.full(len(ids), ids.max())
     np.minimum.at(lowest, region, ids)

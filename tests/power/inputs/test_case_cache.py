@@ -54,10 +54,13 @@ def test_ranks_import_only_what_they_need(folder):
     gridest.load_case("case14").power_flow()
     script = (
         "import sys, gridest; gridest.estimate('case14');"
-        "sys.stdout.write(str([name for name in ('pandas', 'pandapower') if name in sys.modules]))"
+        "slow = 'pandas', 'pandapower', 'scipy.linalg', 'numba.cpython.randomimpl';"
+        "sys.stdout.write(str([name for name in slow if name in sys.modules]))"
     )
+    gridest.estimate("case14")  # a rank that had to compile would import more
     run = launch("python", "-c", script, ranks=2)
-    assert run.stdout in ("['pandas'][]", "[]['pandas']"), run.stderr
+    leader = "['pandas', 'scipy.linalg']"
+    assert run.stdout in (f"{leader}[]", f"[]{leader}"), run.stderr
 
 
 def test_a_damaged_file_is_never_believed(folder):
