@@ -40,6 +40,7 @@ SECTIONS = {
     "online": online.tables,
     "moving": moving.tables,
     "holding": holding.tables,
+    "file-formats": script("file_formats.py"),
     "export": export.round_trips,
     "diagnosis": distributed.diagnosis,
     "two-ranks": distributed.two_ranks,

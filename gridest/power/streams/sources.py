@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import gridest.power.inputs.tables.wide_line  # noqa: F401  # compiled before any time-out runs
+import gridest.power.inputs.tables.wide_kernel  # noqa: F401  # compiled before any time-out runs
 from gridest.core.errors import InputError
 from gridest.core.transport import Transport
 from gridest.power.areas.split import for_area, has_no_values, is_per_area

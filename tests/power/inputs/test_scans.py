@@ -3,6 +3,7 @@
 import os
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -189,3 +190,22 @@ def test_memory_stays_flat(setting, tmp_path):
     tracemalloc.stop()
     assert count == 10_000
     assert peak < 100_000  # bytes; the file has twice as many
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_long_scan_may_span_several_blocks(setting, tmp_path, monkeypatch, size):
+    monkeypatch.setattr("gridest.power.inputs.scans.long.CHUNK", size)
+    check(read_scans(saved(tmp_path, LONG.replace("10:05,q", "10:05 ,q")), *setting))
+    _, second = read_scans(saved(tmp_path, LONG.replace("13.75", "Bad")), *setting)
+    assert "row 9, value" in second.notes[0]
+    with pytest.raises(InputError, match=r"row 10: 'p\.line\.0\.from' again"):
+        list(read_scans(saved(tmp_path, LONG + "10:05,p.line.0.from,5\n"), *setting))
+
+
+def test_a_long_scan_from_a_pipe_comes_with_the_first_row_of_the_next(setting, tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as reader:
+        first = reader.submit(lambda: next(read_scans(path, *setting)))
+        with path.open("w", buffering=1) as pipe:
+            pipe.write("".join(LONG.splitlines(True)[:6]))
+            assert first.result(10).time == "10:00"

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gridest.core.errors import InputError
 from gridest.power.inputs.tables.bad_rows import BadRows
-from gridest.power.inputs.tables.quality import is_usable, unknown_quality
+from gridest.power.inputs.tables.quality import unknown_quality, verdicts
 from gridest.power.inputs.tables.sheet import Sheet
 from gridest.power.inputs.text import identifiers
 
@@ -86,13 +86,12 @@ def _left_out(sheet: Sheet, chunk: pd.DataFrame, start: int) -> np.ndarray:
     """The rows of a block whose quality is not good. One that is unknown is a bad row."""
     if (at := sheet.column("quality")) is None:
         return np.zeros(len(chunk), bool)
-    cells = chunk[at].tolist()
-    verdicts = list(map(is_usable, cells))
-    sheet.bad_rows.add_described(
-        {
-            start + row: f"row {chunk.index[row]}, quality: {unknown_quality(cells[row])}"
-            for row, verdict in enumerate(verdicts)
-            if verdict is None
-        }
+    cells = chunk[at].to_numpy(object)
+    is_good, is_unknown = verdicts(cells, f"{sheet.name}, quality")
+    sheet.bad_rows.add(
+        start + np.flatnonzero(is_unknown),
+        lambda row: (
+            f"row {chunk.index[row - start]}, quality: {unknown_quality(cells[row - start])}"
+        ),
     )
-    return ~np.array(verdicts, bool)
+    return ~is_good

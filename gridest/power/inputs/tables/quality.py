@@ -4,8 +4,10 @@ import re
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from gridest.power.inputs.tables.numerals import BLANKS
-from gridest.power.inputs.text import cell_text
+from gridest.power.inputs.text import cell_text, distinct
 
 _GOOD = {"valid", "ok", "normal", *BLANKS}
 _INVALID = {"invalid", "failure", "failed", "overflow", "outofrange"}
@@ -19,6 +21,13 @@ _OTHER_CODES = {0, *range(4, 36), *range(64, 92)}
 def is_usable(cell: Any) -> bool | None:
     """Whether a value of this quality counts, or None if the quality is unknown."""
     return _verdict(cell_text(cell))
+
+
+def verdicts(column: Any, what: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell: whether a value of its quality counts, and whether the quality is unknown."""
+    codes, words = distinct(column, what)
+    found = [_verdict(word) for word in words.tolist()]
+    return np.array(found, bool)[codes], np.array([each is None for each in found])[codes]
 
 
 def unknown_quality(cell: Any) -> str:

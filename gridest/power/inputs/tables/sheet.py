@@ -16,6 +16,7 @@ from gridest.power.inputs.encoding import open_text
 from gridest.power.inputs.limits import HEADER_WITHIN, check_file
 from gridest.power.inputs.tables.bad_rows import BadRows
 from gridest.power.inputs.tables.numerals import Faults, Numerals
+from gridest.power.inputs.tables.wide_line import wide_line
 from gridest.power.inputs.tables.workbook import Row, Uncalculated, workbook_rows
 from gridest.power.inputs.text import cell_text, identifiers
 
@@ -26,7 +27,6 @@ WORKBOOKS = (".xlsx", ".xlsm")
 SEPARATORS = ",;\t|"
 
 IsHeader = Callable[[list[str]], bool]
-CutLine = Callable[[str, int, str, str], Sequence[str] | None]
 
 
 def heading(cell: Any) -> str:
@@ -42,7 +42,7 @@ class Sheet:
     used: the headings of the columns that are read; by default all.
     uncut: the headings of columns in which a cell that was cut short would pass for another.
     endless: the file has any length and may be a pipe, and all of its columns are `uncut`.
-    cut_wide: cuts a wide line, given the width, separator and decimal mark, or leaves it to `csv`.
+        Its rows may come as `WideLine`s.
     """
 
     def __init__(
@@ -55,12 +55,10 @@ class Sheet:
         used: Collection[str] | None = None,
         uncut: Collection[str] = (),
         endless: bool = False,
-        cut_wide: CutLine | None = None,
     ) -> None:
         self._used = used
         self._uncut = uncut
         self._endless = endless
-        self._cut_wide = cut_wide
         self._unfinished = False  # the line just read has nothing to show that it is whole
         self.frame = source if isinstance(source, pd.DataFrame) else None
         self._separator = ""
@@ -105,13 +103,16 @@ class Sheet:
         With `gather`, a faulty row is noted in `bad_rows` and passed on, instead of being raised.
         """
         if self.frame is not None:
-            yield from ((row[0], row[1:]) for row in self.frame.itertuples(name=None))
+            yield from zip(
+                self.frame.index, self.frame.itertuples(index=False, name=None), strict=True
+            )
         width = len(self.titles)
         least = len(np.trim_zeros(list(map(len, self.titles)), "b")) if complete else 0
         is_workbook = not self._separator
         position = 0
         for number, cells in self._rows:
-            if not any(map(cell_text, cells)):
+            may_be_empty = is_workbook or not cells or not cells[0].strip()  # the quicker test
+            if may_be_empty and not any(map(cell_text, cells)):
                 continue
             if len(cells) != width or self._unfinished or is_workbook:
                 if fault := self._fault(cells, least):
@@ -204,7 +205,7 @@ class Sheet:
                         reader = csv.reader(chain([line], lines), **dialect)
                         header = next(reader)
                         yield above + reader.line_num, header
-                        if self._cut_wide and len(header) >= WIDE:
+                        if self._endless and len(header) >= WIDE:
                             yield from self._wide_rows(lines, above + reader.line_num, dialect)
                             return
                         for cells in reader:
@@ -222,10 +223,9 @@ class Sheet:
 
     def _wide_rows(self, lines: Iterator[str], number: int, dialect: Any) -> Iterator[Row]:
         """The rows after line `number`."""
-        assert self._cut_wide is not None
         width = len(self.titles)
         for line in lines:
-            if cells := self._cut_wide(line, width, self._separator, self._numerals.mark):
+            if cells := wide_line(line, width, self._separator, self._numerals.mark):
                 number += 1
                 yield number, cells
             else:

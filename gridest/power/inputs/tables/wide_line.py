@@ -2,23 +2,14 @@
 
 import csv
 from collections.abc import Callable, Sequence
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe import numbers
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, signed, unsigned
 from gridest.power.inputs.tables.numerals import Faults
-from gridest.power.linalg.simd import inlined
 
-_leading_zeros: Any = numbers.leading_zeros
-
-_MOST_DIGITS = 19  # that fit into 64 bits
 _MOST_LEFT = 0.25  # of the cells: `csv` cuts out more than that faster
-_REACH = 64  # the largest exponent in the tables of powers
-_SPACE, _PLUS, _MINUS, _ZERO, _NINE, _SMALL_E, _CAPITAL_E = b" +-09eE"
 
 
 class WideLine(Sequence[str]):
@@ -42,128 +33,28 @@ class WideLine(Sequence[str]):
         bounds = zip(starts, ends, strict=True)
         return [self._content[start : end - 1].decode().lstrip(" ") for start, end in bounds]
 
-
-class Picked(NamedTuple):
-    """Some cells of a line."""
-
-    line: WideLine
-    columns: Array
-
-    def numbers(self, read: Callable[[Any], tuple[Array, Faults]]) -> tuple[Array, Faults]:
-        """Their values and faults. Those that are not plain numbers are left to `read`."""
-        values = self.line.values[self.columns]
+    def numbers(
+        self, columns: Array, read: Callable[[Any], tuple[Array, Faults]]
+    ) -> tuple[Array, Faults]:
+        """Some cells' values and faults. Those that are not plain numbers are left to `read`."""
+        values = self.values[columns]
         rest = np.flatnonzero(np.isinf(values))
-        values[rest], faults = read(self.line.texts(self.columns[rest]))
+        values[rest], faults = read(self.texts(columns[rest]))
         return values, {int(rest[at]): fault for at, fault in faults.items()}
 
 
 def wide_line(line: str, width: int, separator: str, mark: str) -> WideLine | None:
     """None unless the line is `width` cells without quotes, mostly numbers with this `mark`."""
+    from gridest.power.inputs.tables.wide_kernel import read_cells  # numba is slow to import
+
     if '"' in line or mark in ("", separator):
         return None
     content = bytearray(line.rstrip("\r\n") + separator, "utf-8")
     starts, values = np.zeros(width + 1, np.int64), np.empty(width)
     text = np.frombuffer(content, np.uint8)
-    _read_cells(text, ord(separator), ord(mark), starts, values)
+    read_cells(text, ord(separator), ord(mark), starts, values)
     if starts[-1] != len(content) or np.diff(starts).max() > csv.field_size_limit():
         return None
     if np.count_nonzero(np.isinf(values)) > _MOST_LEFT * width:
         return None
     return WideLine(content, starts, values)
-
-
-def _powers_of_ten() -> tuple[Array, Array]:
-    """Each one's first 64 bits, and the power of two that scales them when read as a fraction."""
-    powers = [Fraction(10) ** exponent for exponent in range(-_REACH, _REACH + 1)]
-    scales = np.ldexp(1.0, np.frexp(np.array(powers, float))[1])
-    pairs = zip(powers, scales.tolist(), strict=True)
-    return np.array([int(ten / Fraction(two) * 2**64) for ten, two in pairs], np.uint64), scales
-
-
-_TEN_BITS, _TEN_SCALES = _powers_of_ten()
-_TWOS = np.ldexp(1.0, np.arange(-_REACH, _REACH + 1))
-
-
-@inlined
-def _high_product(a: Any, b: Any) -> Any:
-    """The upper 64 of the 128 bits."""
-    half, low = unsigned(32), unsigned(0xFFFFFFFF)
-    first = (a >> half) * (b & low) + ((a & low) * (b & low) >> half)
-    second = (a & low) * (b >> half) + (first & low)
-    return (a >> half) * (b >> half) + (first >> half) + (second >> half)
-
-
-@inlined
-def _nearest(digits: Any, exponent: int) -> float:
-    """The float nearest to digits times a power of ten, by the method of Eisel and Lemire.
-
-    The product is short by less than 2 in its last bit. Infinity means that this could matter.
-    """
-    if not digits:
-        return 0.0
-    ten, shift = unsigned(_REACH + exponent), _leading_zeros(digits)
-    product = _high_product(digits << shift, _TEN_BITS[ten])
-    spare = 10 + signed(product >> unsigned(63))  # bits beyond a float's 53
-    past_half = (signed(product) & ((1 << spare) - 1)) - (1 << (spare - 1))
-    if -1 <= past_half <= 0:
-        return np.inf
-    mantissa = signed(product >> unsigned(spare)) + (past_half > 0)
-    return mantissa * _TWOS[unsigned(_REACH + spare - signed(shift))] * _TEN_SCALES[ten]
-
-
-@compiled("u1[], i8, i8, i8[], f8[]")
-def _read_cells(
-    text: Array,
-    separator: int,
-    mark: int,
-    starts: Array,
-    values: Array,
-) -> None:
-    """Set `starts` and `values`. The text ends in a separator, which stops every inner loop."""
-
-    # Outside this function, each call would count a reference to the text.
-    def skip_spaces(at: int) -> int:
-        while text[unsigned(at)] == _SPACE:
-            at += 1
-        return at
-
-    def read_digits(at: int, number: Any) -> tuple[int, Any]:
-        """Where the digits from `at` end, and `number` with them appended."""
-        while _ZERO <= text[unsigned(at)] <= _NINE:
-            number = unsigned(10) * number + unsigned(text[unsigned(at)] - _ZERO)
-            at += 1
-        return at, number
-
-    def read_sign(at: int) -> tuple[int, int]:
-        """Where the digits start, and 1 or -1."""
-        is_negative = text[unsigned(at)] == _MINUS
-        return at + (is_negative | (text[unsigned(at)] == _PLUS)), 1 - 2 * is_negative
-
-    at = 0
-    for cell in range(len(values)):
-        if at == len(text):
-            return
-        at = skip_spaces(at)
-        value = np.nan if text[unsigned(at)] == separator else np.inf
-
-        first, sign = read_sign(at)
-        at, digits = read_digits(first, unsigned(0))
-        count, exponent = at - first, 0
-        if text[unsigned(at)] == mark:
-            first = at + 1
-            at, digits = read_digits(first, digits)
-            count, exponent = count + at - first, first - at
-        is_plain = 0 < count <= _MOST_DIGITS
-        if text[unsigned(at)] == _SMALL_E or text[unsigned(at)] == _CAPITAL_E:
-            first, direction = read_sign(at + 1)
-            at, power = read_digits(first, unsigned(0))
-            exponent += direction * signed(power)
-            is_plain &= 0 < at - first <= 3
-        at = skip_spaces(at)
-
-        if is_plain and text[unsigned(at)] == separator and abs(exponent) <= _REACH:
-            value = sign * _nearest(digits, exponent)
-        while text[unsigned(at)] != separator:
-            at += 1
-        at += 1
-        starts[cell + 1], values[cell] = at, value
