@@ -234,7 +234,9 @@ class Estimator:
                 centralized = None
                 if simulated and comparable:
                     values = pool.add(simulated.values(turn.number), gathered.silent)
-                    centralized = partial(self._centralized, values, [], gathered.silent)
+                    centralized = partial(
+                        self._centralized, values, [], gathered.silent, _STREAM_RARITY
+                    )
                     gathered.as_simulated = True
                 yield Estimate(context, gathered, centralized, turn.time, turn.number)
         except InputError:  # all ranks meet it together, and the scans before it still count
@@ -310,7 +312,11 @@ class Estimator:
         return Runner([part], part.layout, [0], central, Transport())
 
     def _centralized(
-        self, values: np.ndarray | None, entries: list[Entry], silent: list[int]
+        self,
+        values: np.ndarray | None,
+        entries: list[Entry],
+        silent: list[int],
+        rarity: float = 1.0,
     ) -> Estimate:
         """The reference for gaps, from the meters of the areas that took part."""
         assert self.context.study is not None
@@ -320,7 +326,7 @@ class Estimator:
             values[self._rows_of[area]] = np.nan
         controls = share_controls(entries, self._central_runner.areas, Transport())
         alone = Request({0: values}, controls, (), warm=False, variances=False, collect=())
-        gathered = self._central_runner.run(alone._replace(has_switches=True))
+        gathered = self._central_runner.run(alone._replace(has_switches=True, rarity=rarity))
         return Estimate(self._as_switched(self.context, gathered), gathered)
 
 

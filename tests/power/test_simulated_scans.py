@@ -42,6 +42,12 @@ def test_an_exact_method_has_no_gap_to_the_centralized_estimate_of_each_scan(met
         assert max(result.gaps.worst()) < 1e-8 and result.true_error.angle_rad > 1e-4
 
 
+def test_the_centralized_estimate_keeps_a_meter_that_the_stream_keeps():
+    """Scan 8 has a residual that a lone scan would call bad, and a stream does not."""
+    *_, result = gridest.Estimator(case("case118"), method="sweep", areas=2).stream(9)
+    assert max(result.gaps.worst()) < 1e-8
+
+
 def test_the_pool_is_the_mean_of_all_scans_or_forgets_them_at_a_constant_rate():
     everything, short = Pool(np.inf), Pool(2)
     assert [everything.add(np.array([x]), [])[0] for x in (2, 4, 9)] == pytest.approx([2, 3, 5])
