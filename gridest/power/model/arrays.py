@@ -51,7 +51,6 @@ def components(edges: np.ndarray, size: int) -> np.ndarray:
     """The connected part of each of `size` vertices, numbered from 0."""
     starts = np.append(0, np.cumsum(np.bincount(edges[:, 0], minlength=size)))
     far = edges[np.argsort(edges[:, 0]), 1]
-    graph = scipy.sparse.csr_array(
-        (np.ones(len(far)), far, starts), (size, size)
-    )  # needs no conversion
+    graph = scipy.sparse.csr_array((np.ones(len(far)), far, starts), (size, size))
+    # SciPy loads `csgraph` on first use. It is slow to import, and most ranks never need it.
     return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(int)

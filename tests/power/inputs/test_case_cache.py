@@ -54,7 +54,7 @@ def test_ranks_import_only_what_they_need(folder):
     gridest.load_case("case14").power_flow()
     script = (
         "import sys, gridest; gridest.estimate('case14');"
-        "slow = 'pandas', 'pandapower', 'scipy.linalg', 'numba.cpython.randomimpl';"
+        "slow = 'pandas', 'pandapower', 'scipy.linalg', 'numba.cpython.heapq';"
         "sys.stdout.write(str([name for name in slow if name in sys.modules]))"
     )
     gridest.estimate("case14")  # a rank that had to compile would import more
