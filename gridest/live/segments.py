@@ -17,7 +17,8 @@ from gridest.core.errors import InputError
 from gridest.live.snapshot import Result
 from gridest.power.results.finding_table import COLUMNS
 from gridest.power.results.tables import Table
-from gridest.report.history import HistoryFile, append_together, csv_line
+from gridest.report.csv_table import csv_line
+from gridest.report.history import HistoryFile, append_together
 from gridest.report.text import printable
 
 VERSION = 1

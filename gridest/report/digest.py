@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from gridest.report.text import (
     percent,
     shortened,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SUSPICIOUS = 4.0  # the normalized residual above which a meter is shown after a failed test
 _UNITS = {meter_type.name: meter_type.unit for meter_type in METER_TYPES.values()}
@@ -251,8 +248,8 @@ class Digest:
         return list(dict.fromkeys(map(gaps.spelt, pairs)))
 
     @cached_property
-    def gaps_by_round(self) -> "pd.DataFrame | None":
-        return self.gaps.by_round(self.pairs) if self.gaps else None
+    def gaps_by_round(self) -> Table | None:
+        return self.gaps.round_table(self.pairs) if self.gaps else None
 
     @cached_property
     def watched(self) -> list[WatchedPair]:
@@ -266,7 +263,7 @@ class Digest:
             areas = f"within {shortened(one, 20)}"
             if one != other:
                 areas = f"across {shortened(one, 12)}, {shortened(other, 12)}"
-            angle, gap = np.degrees(gaps.reference_difference(pair)), rounds[column].iloc[-1]
+            angle, gap = np.degrees(gaps.reference_difference(pair)), rounds[column][-1]
             joint = ":" if isinstance(pair[0], str) else "-"  # text may have hyphens of its own
             buses = joint.join(shortened(str(end), 18) for end in pair)
             watched.append(WatchedPair(buses, areas, one != other, angle, gap, column))

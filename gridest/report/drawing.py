@@ -74,14 +74,16 @@ class Drawing:
     def _grid(self, axes: Axes, nodes: _Nodes) -> np.ndarray:
         points, area, edges, _ = nodes
         scale, ends = _scale(nodes), area[edges]
-        is_tie, raster = ends[:, 0] != ends[:, 1], len(points) > MANY
+        is_tie = ends[:, 0] != ends[:, 1]
+        if len(points) > MANY:  # one image holds all up to the buses' dots
+            axes.set_rasterization_zorder(3.5)
         ties = {"lw": 0.3 + scale, "alpha": np.clip(100 / (is_tie.sum() + 1), 0.45, 1)}
         _lines(axes, points[edges[is_tie]], color=INK, label="tie line", zorder=2.5, **ties)
         colours = self.colours[area]
         for colour in np.unique(colours):
             inner = points[edges[~is_tie & (colours[edges[:, 0]] == colour)]]
-            _lines(axes, inner, color=colour, alpha=0.5, lw=0.25 + 0.7 * scale, rasterized=raster)
-            dots: Look = {"ms": 1 + 6 * scale, "mew": 0, "zorder": 3, "rasterized": raster}
+            _lines(axes, inner, color=colour, alpha=0.5, lw=0.25 + 0.7 * scale)
+            dots: Look = {"ms": 1 + 6 * scale, "mew": 0, "zorder": 3}
             axes.plot(*points[colours == colour].T, "o", color=colour, **dots)
         width, height = np.ptp(points, axis=0)
         if width < 4 * height and height < 4 * width:
@@ -117,7 +119,7 @@ class Drawing:
         points = nodes.points[study.grid.buses.node[bus["observable"] & ~bus["trusted"]]]
         if len(points) and not self._digest.estimate.tracking:
             halo: Look = {"ms": 5 + 10 * _scale(nodes), "mec": TROUBLE, "mfc": _HALO}
-            halo |= {"mew": 0.3 + _scale(nodes), "zorder": 2.8, "rasterized": len(points) > MANY}
+            halo |= {"mew": 0.3 + _scale(nodes), "zorder": 2.8}
             axes.plot(*points.T, "o", label="bus not trusted", **halo)
 
     def _findings(self, axes: Axes, nodes: _Nodes) -> None:

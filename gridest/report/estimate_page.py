@@ -1,5 +1,6 @@
 """`report.html` for one estimate."""
 
+from collections import namedtuple
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,9 +58,12 @@ def estimate_page(
     ).encode()
 
 
-def _rows(table: Table | None, rows: Any) -> list[dict[str, Any]]:
-    columns = {key: column[rows].tolist() for key, column in (table or {}).items()}
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def _rows(table: Table | None, rows: slice | np.ndarray) -> list[Any]:
+    """As named tuples, whose cells a template reads faster than those of a dict."""
+    if table is None:
+        return []
+    row = namedtuple("row", table)  # type: ignore[misc]
+    return list(map(row, *(column[rows].tolist() for column in table.values())))
 
 
 def _areas(digest: Digest, drawing: Drawing) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+from matplotlib.backend_bases import get_registered_canvas_class
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -65,6 +66,10 @@ def marked(figure: Figure, simulated: bool) -> Figure:
 @styled()
 def encoded(figure: Figure, form: str, dpi: int = 150) -> bytes:
     """The figure as "png", "svg" or "pdf"."""
-    content = io.BytesIO()
-    figure.savefig(content, format=form, dpi=dpi, metadata=_METADATA[form])
+    content, screen = io.BytesIO(), figure.canvas
+    # `savefig` draws twice, the first time only to find the layout. A canvas needs one pass.
+    canvas = get_registered_canvas_class(form)(figure)
+    figure.set_dpi(dpi)
+    getattr(canvas, f"print_{form}")(content, metadata=_METADATA[form])
+    figure.set_canvas(screen)
     return content.getvalue()

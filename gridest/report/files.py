@@ -1,19 +1,18 @@
 """The result files of one estimate."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gridest.power.results.estimate import Estimate
 from gridest.power.results.finding_table import area_findings
 from gridest.power.results.gaps import Pair
-from gridest.power.results.tables import Table
-from gridest.report.csv_table import csv_bytes
+from gridest.power.results.tables import Table, in_order
+from gridest.report.csv_table import csv_blocks
 from gridest.report.digest import Digest
 from gridest.report.folder import (
+    Content,
     area_folder,
     folder_names,
     remove_stale,
@@ -48,10 +47,14 @@ def write_results(
     if not overwrite:
         spare_history(out)
     tables = ["bus"] if estimate.context.study is None else list(_FILES)
-    files = {_FILES[t]: _table_csv(t, estimate.table(t)) for t in tables if digest.is_whole(t)}
-    files[_FINDINGS] = csv_bytes(estimate.finding_table())
-    if (rounds := digest.gaps_by_round) is not None:
-        files["gaps.csv"] = csv_bytes({name: rounds[name].to_numpy() for name in rounds})
+    files: dict[str, Content] = {
+        _FILES[name]: _table_csv(name, estimate.table(name))
+        for name in tables
+        if digest.is_whole(name)
+    }
+    files[_FINDINGS] = csv_blocks(estimate.finding_table())
+    if digest.gaps_by_round:
+        files["gaps.csv"] = csv_blocks(digest.gaps_by_round)
     files["summary.json"] = (json.dumps(estimate.summary(), indent=2) + "\n").encode()
     files |= _pictures(digest, settings or {}, command)
 
@@ -68,7 +71,7 @@ def write_own(estimate: Estimate, out: Path, overwrite: bool = False) -> None:
         if not overwrite:
             spare_history(folder)
         files = {file: _table_csv(t, getattr(outcome, t)()) for t, file in _FILES.items()}
-        files[_FINDINGS] = csv_bytes(area_findings(estimate.finding_records, outcome))
+        files[_FINDINGS] = csv_blocks(area_findings(estimate.finding_records, outcome))
         write_together({folder / name: content for name, content in files.items()})
         remove_stale(folder, files)
 
@@ -82,7 +85,7 @@ def _pictures(digest: Digest, settings: Mapping[str, Any], command: str) -> dict
 
     drawing = Drawing(digest)
     files = {"report.html": estimate_page(digest, drawing, settings, command)}
-    if digest.gaps_by_round is not None:
+    if digest.gaps_by_round:
         files["gaps.png"] = encoded(areas_beside_gaps(digest, drawing), "png")
     return files
 
@@ -91,12 +94,11 @@ def _wrote_own(estimate: Estimate, out: Path) -> bool:
     """Whether the area folders in `out` are this estimate's, judging by one of this rank's."""
     for outcome in estimate.gathered.outcomes:
         path = area_folder(out, outcome.part) / _FILES["bus"]
-        return path.is_file() and path.read_bytes() == _table_csv("bus", outcome.bus())
+        return path.is_file() and path.read_bytes() == b"".join(_table_csv("bus", outcome.bus()))
     return False
 
 
-def _table_csv(name: str, table: Table) -> bytes:
-    rows = np.argsort(table["order"], kind="stable")
-    columns = {key: column[rows] for key, column in table.items()}
+def _table_csv(name: str, table: Table) -> Iterator[bytes]:
+    columns = in_order(table)
     order = columns.pop("order")
-    return csv_bytes({"meter": order, **columns} if name == "meters" else columns)
+    return csv_blocks({"meter": order, **columns} if name == "meters" else columns)

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gridest.core.errors import InputError
 from gridest.core.files import replacing
 from gridest.power.model.parts import Part
+
+Content = bytes | Iterator[bytes]  # of a file, whole or in pieces
 
 # How each result file begins. A user's own file of the same name does not, and is never removed.
 _OPENINGS = {
@@ -44,14 +46,15 @@ def folder_names(areas: list[str]) -> list[str]:
     return names
 
 
-def write_together(files: Mapping[Path, bytes]) -> None:
+def write_together(files: Mapping[Path, Content]) -> None:
     """No file takes its place until all are written."""
     for path in files:
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
     with ExitStack() as stack:
         for path, content in files.items():
-            stack.enter_context(replacing(path)).write_bytes(content)
+            with stack.enter_context(replacing(path)).open("wb") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
 
 
 def remove_stale(out: Path, current: Collection[str]) -> None:

@@ -3,22 +3,11 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from gridest.core.errors import InputError
-from gridest.report.text import as_text
-
-
-def csv_line(cells: Iterable[Any]) -> str:
-    """Cells as a line without its end. NaN is blank, and text is never a formula."""
-    text = io.StringIO()
-    safe = [as_text(c) if isinstance(c, str) else "" if c != c else c for c in cells]
-    # The writer quotes only the line breaks that its own terminator has, so that must have both.
-    csv.writer(text, lineterminator="\r\n").writerow(safe)
-    return text.getvalue().removesuffix("\r\n")
 
 
 class HistoryFile:

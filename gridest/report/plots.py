@@ -56,17 +56,18 @@ def _gaps(axes: Axes, digest: Digest) -> None:
     table = digest.gaps_by_round
     assert table is not None
     is_stream = "scans" in table
-    rounds, marker = table["scans" if is_stream else "round"], "o" if len(table) == 1 else ""
+    rounds = table["scans" if is_stream else "round"]
+    marker = "o" if len(rounds) == 1 else ""
     for pair in digest.watched[:_MOST_PAIRS]:
         look: Look = {"ls": "--" if pair.across else "-", "lw": 1.2, "marker": marker}
         if is_stream:  # fresh noise makes these lines ragged
             look["lw"] = 0.7
         label = plain(f"{pair.buses}, {pair.areas}", 32)
-        axes.plot(rounds, table[pair.column].clip(lower=FLOOR), label=label, **look)
-    worst = table["max_angle_gap_rad"].clip(lower=FLOOR)
+        axes.plot(rounds, table[pair.column].clip(min=FLOOR), label=label, **look)
+    worst = table["max_angle_gap_rad"].clip(min=FLOOR)
     axes.plot(rounds, worst, color=INK, lw=2, marker=marker, label="worst of all buses")
     if is_stream:
-        error = table["central_error_rad"].clip(lower=FLOOR)
+        error = table["central_error_rad"].clip(min=FLOOR)
         axes.plot(
             rounds, error, color=INK, ls=":", marker=marker, label="centralized, to the truth"
         )
@@ -74,7 +75,7 @@ def _gaps(axes: Axes, digest: Digest) -> None:
     axes.set(xlabel=scan if is_stream else "round", ylabel="gap (rad)", yscale="log")
     axes.yaxis.set_major_formatter(_power_of_ten)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if is_stream and len(table) > _MANY_SCANS:  # the first rounds would be lost at the edge
+    if is_stream and len(rounds) > _MANY_SCANS:  # the first rounds would be lost at the edge
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(x=0.01)

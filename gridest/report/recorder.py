@@ -11,8 +11,9 @@ from gridest.core.errors import InputError
 from gridest.power.results.estimate import Estimate
 from gridest.power.results.finding_table import COLUMNS, area_findings
 from gridest.power.results.tables import Table
+from gridest.report.csv_table import csv_line, csv_lines
 from gridest.report.folder import area_folder, folder_names, remove_stale
-from gridest.report.history import HistoryFile, append_together, csv_line
+from gridest.report.history import HistoryFile, append_together
 
 _VOLTAGES = ("vm_pu", "va_degree")
 _FLOWS = (
@@ -145,8 +146,8 @@ class Recorder:
 
 
 def _timed_lines(estimate: Estimate, table: Table) -> list[str]:
-    columns = [column.tolist() for column in table.values()]
-    return [csv_line([estimate.time, *row]) for row in zip(*columns, strict=True)]
+    time = csv_line([estimate.time])
+    return [f"{time},{line}" for line in csv_lines(table.values())]
 
 
 def _scan_row(estimate: Estimate, bus: Table | None) -> dict[str, Any]:

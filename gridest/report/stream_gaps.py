@@ -48,11 +48,9 @@ class StreamGaps:
 
     def digest(self) -> Digest:
         """Of the last scan, with the gaps of the whole stream."""
-        import pandas as pd
-
         assert self._last is not None
         digest = Digest(self._last, self._pairs)
-        digest.gaps_by_round = pd.DataFrame(self._columns())
+        digest.gaps_by_round = self._columns()
         return digest
 
     def summary(self) -> dict[str, Any]:

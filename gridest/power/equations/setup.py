@@ -160,8 +160,9 @@ class Setups:
     def element_of_row(self) -> np.ndarray:
         """The element that each meter is on, or -1."""
         rows = self._part.meters.rows
-        at_end = np.char.add("dcline_", np.char.lower(rows.side))
-        kinds = np.where(rows.element_type == "dcline", at_end, rows.element_type)
+        kinds, is_link = rows.element_type, rows.element_type == "dcline"
+        if is_link.any():
+            kinds = np.where(is_link, np.char.add("dcline_", np.char.lower(rows.side)), kinds)
         found = np.full(len(rows), -1)
         for kind in set(kinds.tolist()):
             candidates, ids = self._case.elements.addressed(kind)

@@ -10,6 +10,7 @@ from gridest.core.errors import InputError
 from gridest.power.equations.models import wrapped
 from gridest.power.model.grid import Grid
 from gridest.power.results.outcome import Trace
+from gridest.power.results.tables import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,16 +55,21 @@ class Gaps:
         """A row for each round: the largest gaps, and that of each pair's angle difference."""
         import pandas as pd
 
+        return pd.DataFrame(self.round_table(self.default_pairs() if pairs is None else pairs))
+
+    def round_table(self, pairs: Sequence[Pair]) -> Table:
+        """The columns of `by_round` as arrays."""
         rounds, latest = self._timeline
-        worst = np.max(
-            [self._of(t)[at] for t, at in zip(self._traces, latest, strict=True)], axis=0
-        )
-        table = {"round": rounds, "max_angle_gap_rad": worst[:, 0], "max_vm_gap_pu": worst[:, 1]}
-        table["bytes_sent"] = np.sum(
-            [np.interp(rounds, t.rounds, t.bytes) for t in self._traces], 0
-        )
-        table["bytes_sent"] = table["bytes_sent"].round().astype(int)
-        return pd.DataFrame(table | self.of_pairs(self.default_pairs() if pairs is None else pairs))
+        gaps = [self._of(trace)[at] for trace, at in zip(self._traces, latest, strict=True)]
+        sent = [np.interp(rounds, trace.rounds, trace.bytes) for trace in self._traces]
+        angle, magnitude = np.max(gaps, axis=0).T
+        return {
+            "round": rounds,
+            "max_angle_gap_rad": angle,
+            "max_vm_gap_pu": magnitude,
+            "bytes_sent": np.sum(sent, axis=0).round().astype(int),
+            **self.of_pairs(pairs),
+        }
 
     def of_pairs(self, pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
         """The gap of each pair's angle difference in each round, under its column's name."""
