@@ -19,7 +19,8 @@ from gridest.power.areas.internal import find_internal
 from gridest.power.export.targets import input_files
 from gridest.power.model.controls import sets_switches
 from gridest.power.problems import Trouble, problem
-from gridest.power.results.estimate import Context, Estimate
+from gridest.power.results.context import Context
+from gridest.power.results.estimate import Estimate
 from gridest.power.results.gathered import TABLES, Gathered
 from gridest.power.runtime.runner import Request, Runner
 from gridest.power.settings import Settings

@@ -18,7 +18,6 @@ class Trouble(Enum):
 
     DIVERGED = "not converged: the iteration diverged"
     STILL_MOVING = "not converged: still moving after {} iterations"
-    STALLED = "not converged: it ended on a bound, or stalled"
     SINGULAR = (
         "not converged: the equations are numerically singular; is an impedance or a std_dev "
         "close to zero?"

@@ -13,8 +13,9 @@ from msgspec import Raw, json
 from gridest.report.text import as_text
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_ROWS_AT_ONCE = 2048  # whose cells fit the processor's cache
+_ROWS_AT_ONCE = 4096  # whose cells fit the processor's cache
 _ROW_END = b"\xff"  # which no UTF-8 text contains
+_BLANK = Raw(b"")
 
 
 def csv_blocks(columns: Mapping[str, np.ndarray]) -> Iterator[bytes]:
@@ -55,9 +56,10 @@ def _numbers(column: np.ndarray) -> list[object]:
     cells: list[object] = column.tolist()
     if column.dtype.kind == "f":
         size = np.abs(column.astype(float))
-        is_plain = (size == 0) | (size >= 1e-4) & (size < 1e16)
-        for row in np.flatnonzero(~is_plain).tolist():
-            cells[row] = _written(cells[row])
+        for row in np.flatnonzero(np.isnan(size)).tolist():
+            cells[row] = _BLANK
+        for row in np.flatnonzero((size > 0) & (size < 1e-4) | (size >= 1e16)).tolist():
+            cells[row] = Raw(repr(cells[row]))
     return cells
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gridest.core.errors import listed
 from gridest.power.findings import Finding, Kind, describe, doubts, in_words, treatment
-from gridest.power.model.meter_types import METER_TYPES
-from gridest.power.problems import Reason, Trouble
+from gridest.power.problems import Trouble
 from gridest.power.results.estimate import Estimate
 from gridest.power.results.gaps import Distance, Gaps, Pair
+from gridest.power.results.meter_table import off_by
 from gridest.power.results.tables import Table
 from gridest.power.results.trust import Trust
 from gridest.report.text import (
@@ -24,8 +24,8 @@ from gridest.report.text import (
     shortened,
 )
 
+GAP_FLOOR = 1e-16  # a gap of exactly zero has no place on a logarithmic axis
 SUSPICIOUS = 4.0  # the normalized residual above which a meter is shown after a failed test
-_UNITS = {meter_type.name: meter_type.unit for meter_type in METER_TYPES.values()}
 
 
 class Suspect(NamedTuple):
@@ -60,9 +60,7 @@ class Digest:
 
     def table(self, name: str) -> Table | None:
         """Whatever this rank knows of a table."""
-        gathered = self.estimate.gathered
-        known = gathered.outcomes or gathered.received.get(name)
-        return self.estimate.table(name) if known else None
+        return self.estimate.known_table(name)
 
     def is_whole(self, name: str) -> bool:
         """Whether the table has the rows of every area that took part."""
@@ -305,9 +303,7 @@ def _suspect(meters: Table, row: int, doubts: Mapping[int, str]) -> Suspect:
     finding = cell["reason"] or f"normalized residual {cell['normalized_residual']:+.1f}"
     if doubt := doubts.get(cell["order"]):
         # The meter table knows only of rivals that are meters, and the findings know all.
-        error = cell["value"] - cell["estimate"]
-        size = Reason.OFF_BY.format(error, _UNITS[cell["measurement_type"]])
-        size = size if np.isfinite(error) else Reason.OFF.value
+        size = off_by(cell["value"] - cell["estimate"], cell["measurement_type"])
         finding = f"{size}; {doubt}" if cell["status"] == "bad" else doubt
     plain = (cell[key] for key in ("bus", "area", "value", "estimate", "status"))
     return Suspect(cell["order"], what, *plain, finding)  # type: ignore[call-arg]

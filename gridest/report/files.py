@@ -8,7 +8,8 @@ from typing import Any
 from gridest.power.results.estimate import Estimate
 from gridest.power.results.finding_table import area_findings
 from gridest.power.results.gaps import Pair
-from gridest.power.results.tables import Table, in_order
+from gridest.power.results.tables import Table
+from gridest.power.results.whole_tables import in_order
 from gridest.report.csv_table import csv_blocks
 from gridest.report.digest import Digest
 from gridest.report.folder import (

@@ -10,14 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gridest.power.results.tables import Table
-from gridest.report.digest import Digest
+from gridest.report.digest import GAP_FLOOR, Digest
 from gridest.report.drawing import Drawing
 from gridest.report.figures import FAINT, INK, MANY, WIDTH, Look, marked, plain, styled
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FLOOR = 1e-16  # a gap of exactly zero has no place on a logarithmic axis
 _MOST_PAIRS = 12
 _MANY_SCANS = 50
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -63,11 +62,11 @@ def _gaps(axes: Axes, digest: Digest) -> None:
         if is_stream:  # fresh noise makes these lines ragged
             look["lw"] = 0.7
         label = plain(f"{pair.buses}, {pair.areas}", 32)
-        axes.plot(rounds, table[pair.column].clip(min=FLOOR), label=label, **look)
-    worst = table["max_angle_gap_rad"].clip(min=FLOOR)
+        axes.plot(rounds, table[pair.column].clip(min=GAP_FLOOR), label=label, **look)
+    worst = table["max_angle_gap_rad"].clip(min=GAP_FLOOR)
     axes.plot(rounds, worst, color=INK, lw=2, marker=marker, label="worst of all buses")
     if is_stream:
-        error = table["central_error_rad"].clip(min=FLOOR)
+        error = table["central_error_rad"].clip(min=GAP_FLOOR)
         axes.plot(
             rounds, error, color=INK, ls=":", marker=marker, label="centralized, to the truth"
         )
@@ -143,7 +142,7 @@ def comparison_figure(curves: Mapping[str, "pd.DataFrame"], target: float) -> Fi
         curve = curve[(curve["round"] > 0) & (curve["bytes_sent"] > 0)]
         for axes, column in zip(panels, ("round", "bytes_sent"), strict=True):
             end = {"marker": marker, "markevery": slice(-1, None), "ms": 4.5}
-            gap = curve["gap"].clip(lower=FLOOR)
+            gap = curve["gap"].clip(lower=GAP_FLOOR)
             axes.plot(curve[column], gap, ls=dashes, lw=1.5, label=method, **end)
     for axes, label in zip(panels, ("rounds", "bytes sent"), strict=True):
         axes.axhline(target, color=FAINT, lw=0.8, zorder=1)

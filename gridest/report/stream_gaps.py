@@ -8,12 +8,11 @@ import numpy as np
 from gridest.power.results.estimate import Estimate
 from gridest.power.results.gaps import Pair
 from gridest.report.csv_table import csv_bytes
-from gridest.report.digest import Digest
+from gridest.report.digest import GAP_FLOOR, Digest
 from gridest.report.text import number
 
 _WORST = "max_angle_gap_rad"
 _CHART_WIDTH, _CHART_HEIGHT = 64, 7
-_FLOOR = 1e-16
 
 
 class StreamGaps:
@@ -95,7 +94,7 @@ def _chart(gaps: np.ndarray, scans: np.ndarray) -> list[str]:
     if len(gaps) < 2 or not np.isfinite(gaps).all():
         return []
     starts = np.geomspace(1, len(gaps), _CHART_WIDTH).round().astype(int) - 1
-    heights = np.log10(np.maximum.reduceat(gaps, starts).clip(min=_FLOOR))
+    heights = np.log10(np.maximum.reduceat(gaps, starts).clip(min=GAP_FLOOR))
     top = int(np.ceil(heights.max()))
     step = max(int(np.ceil((top - heights.min()) / (_CHART_HEIGHT - 1))), 1)  # decades
     levels = np.round((top - heights) / step)

@@ -93,14 +93,14 @@ def test_area_folders_are_distinct_and_stay_inside(tmp_path):
 
 
 def test_a_failure_leaves_the_earlier_results_as_they_were(out, no_pictures, monkeypatch):
-    before, write_bytes = contents(out), type(out).write_bytes
+    before, open_file = contents(out), type(out).open
 
-    def disk_fills_up(path, content):
-        if path.name.endswith("summary.json"):
+    def disk_fills_up(path, mode="r", **options):
+        if path.name.endswith("summary.json") and "w" in mode:
             raise OSError(28, "No space left on device")
-        write_bytes(path, content)
+        return open_file(path, mode, **options)
 
-    monkeypatch.setattr(type(out), "write_bytes", disk_fills_up)
+    monkeypatch.setattr(type(out), "open", disk_fills_up)
     with pytest.raises(gridest.InputError, match=r"summary\.json: No space"):
         write_results(runs.bad_data(), out)
     assert contents(out) == before

@@ -4,8 +4,7 @@ import math
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,41 +15,22 @@ from gridest.core.errors import GridestError, InputError
 from gridest.power.export.targets import EXPORTED, NotExported, check_target
 from gridest.power.findings import Finding
 from gridest.power.model.metered_couplers import as_reported
-from gridest.power.model.parts import Layout
 from gridest.power.problems import Problem, Status
+from gridest.power.results.context import Context
 from gridest.power.results.finding_table import as_records, finding_table, joined, meter_values
 from gridest.power.results.gaps import Distance, Gaps
-from gridest.power.results.gathered import TABLES, Gathered
+from gridest.power.results.gathered import Gathered
 from gridest.power.results.tables import Table
 from gridest.power.results.troubles import Troubles, internal_verdicts
 from gridest.power.results.trust import Trust, count_trust
-from gridest.power.settings import Settings
+from gridest.power.results.whole_tables import as_frame, whole_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gridest.power.areas.study import Study
-
 
 class UntrustedEstimate(UserWarning):
     """A table was read from an estimate that has problems."""
-
-
-@dataclass(frozen=True)
-class Context:
-    """What all scans of one estimator have in common."""
-
-    case: str
-    settings: Settings
-    layout: Layout
-    ranks: int
-    simulated: bool
-    notes: tuple[str, ...]
-    study: "Study | None"  # None for a split case, and on ranks that did not read the case
-    simulates_scans: bool = False
-    is_split: bool = False
-    input_files: tuple[Path, ...] = ()  # which no export may replace
-    collected: Collection[str] = TABLES  # what travels between ranks
 
 
 class Estimate:
@@ -70,6 +50,7 @@ class Estimate:
         self.context, self.gathered, self.time, self.number = context, gathered, time, number
         self._centralized, self._verdicts = centralized, gathered.verdicts
         self._internal_verdicts = internal_verdicts(gathered)
+        self._tables: dict[str, Table] = {}
 
     @property
     def method(self) -> str:
@@ -163,7 +144,7 @@ class Estimate:
     def _troubles(self) -> Troubles:
         is_tested = self.tracking or self.converged
         names = self.context.layout.names
-        return Troubles(self.gathered, names, is_tested, partial(self._known_table, "bus"))
+        return Troubles(self.gathered, names, is_tested, partial(self.known_table, "bus"))
 
     @property
     def noise_scale(self) -> float:
@@ -287,37 +268,20 @@ class Estimate:
             if not pieces:
                 raise GridestError(f"this rank holds no part of the {name} table")
             if len(pieces) == 1 and not self.gathered.silent and name != "elements":
-                return self._tables.setdefault(name, pieces[0])
-            table = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
-            rows = np.argsort(table["order"], kind="stable")
-            if name == "bus" and self.gathered.silent:
-                # A silent area's blank row gives way to a neighbour's, best one tied to the slack.
-                merit = np.unique(table["angle_reference"].astype(str), return_inverse=True)[1]
-                rows = np.lexsort((-merit, table["order"]))
-            rows = rows[np.diff(table["order"][rows], prepend=-1) > 0]
-            self._tables[name] = {key: column[rows] for key, column in table.items()}
+                self._tables[name] = pieces[0]
+            else:
+                self._tables[name] = whole_table(pieces, bool(self.gathered.silent))
         return self._tables[name]
 
-    def _known_table(self, name: str) -> Table | None:
+    def known_table(self, name: str) -> Table | None:
+        """As `table`, but None if this rank holds no part of it."""
         is_known = self.gathered.outcomes or self.gathered.received.get(name)
         return self.table(name) if is_known else None
 
-    @cached_property
-    def _tables(self) -> dict[str, Table]:
-        return {}
-
     def _frame(self, name: str, index: str, index_name: str | None = None) -> "pd.DataFrame":
-        import pandas as pd
-
         if self.problems:
             warnings.warn("; ".join(self.problems), UntrustedEstimate, stacklevel=4)
-        table = self.table(name)
-        columns = {
-            key: column.astype(object if column.dtype.kind == "U" else column.dtype)
-            for key, column in table.items()
-            if key not in ("order", index)
-        }
-        return pd.DataFrame(columns, pd.Index(table[index], name=index_name, copy=True), copy=False)
+        return as_frame(self.table(name), index, index_name)
 
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds. What is not known is None."""
@@ -368,9 +332,9 @@ class Estimate:
         from gridest.power.results.writeback import write_to_net
 
         if not (self.trusted or allow_untrusted):
-            why = "; ".join(self.problems) or "it is one step of the method online"
             raise GridestError(
-                f"the estimate is not trusted ({why}): pass allow_untrusted=True to write it anyway"
+                f"the estimate is not trusted ({self._why_untrusted}): pass allow_untrusted=True "
+                "to write it anyway"
             )
         study, model = self.context.study, self.context.settings.grid_model
         tables = self.table("bus"), self.table("branches"), self.gathered.pieces("trace")
@@ -391,7 +355,7 @@ class Estimate:
             raise InputError(
                 f"an export needs tables that stayed on their ranks: collect {missing}"
             )
-        why = "; ".join(self.problems) or "it is one step of the method online"
+        why = self._why_untrusted
         if not (self.trusted or trusted_part):
             raise NotExported(f"{path} was not written: the estimate is not trusted ({why})")
         if context.study is None:
@@ -405,6 +369,10 @@ class Estimate:
         tables = {name: self.table(name) for name in ("bus", "branches", "elements")}
         controls = dict(pair for piece in self.gathered.pieces("controls") for pair in piece)
         export_case(path, family, source, grid, tables, controls, self.finding_records)
+
+    @property
+    def _why_untrusted(self) -> str:
+        return "; ".join(self.problems) or "it is one step of the method online"
 
     def _repr_html_(self) -> str | None:
         return Estimate.html_view(self) if Estimate.html_view else None

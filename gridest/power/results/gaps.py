@@ -33,14 +33,13 @@ class Gaps:
 
     def worst(self) -> Distance:
         """At the end."""
-        return Distance(*np.max([self._of(trace)[-1] for trace in self._traces], axis=0).tolist())
+        last = [self._largest(trace.node_ids, trace.states[-1:])[0] for trace in self._traces]
+        return Distance(*np.max(last, axis=0).tolist())
 
     def default_pairs(self, count: int = 6) -> list[Pair]:
         """The two ends of some branches, half within areas and half across them."""
         branches = self._grid.branches
-        area = np.full(len(self._grid.nodes), -1)
-        for trace in self._traces:
-            area[trace.node_ids[trace.answers_for]] = trace.area
+        area = np.array([*(trace.area for trace in self._traces), -1])[self._places[:, 0]]
         ends = area[branches.node]
         usable = branches.in_service & (ends >= 0).all(1) & (branches.bus >= 0).all(1)
         pairs: list[Pair] = []
@@ -60,7 +59,10 @@ class Gaps:
     def round_table(self, pairs: Sequence[Pair]) -> Table:
         """The columns of `by_round` as arrays."""
         rounds, latest = self._timeline
-        gaps = [self._of(trace)[at] for trace, at in zip(self._traces, latest, strict=True)]
+        gaps = [
+            self._largest(trace.node_ids, trace.states)[rows]
+            for trace, rows in zip(self._traces, latest, strict=True)
+        ]
         sent = [np.interp(rounds, trace.rounds, trace.bytes) for trace in self._traces]
         angle, magnitude = np.max(gaps, axis=0).T
         return {
@@ -73,15 +75,29 @@ class Gaps:
 
     def of_pairs(self, pairs: Sequence[Pair]) -> dict[str, np.ndarray]:
         """The gap of each pair's angle difference in each round, under its column's name."""
-        (rounds, latest), table = self._timeline, {}
+        table = {}
         for pair in pairs:
-            errors = np.full((2, len(rounds)), np.nan)
-            for error, node in zip(errors, self._nodes(pair), strict=True):
-                for trace, at in zip(self._traces, latest, strict=True):
-                    for column in np.flatnonzero((trace.node_ids == node) & trace.answers_for):
-                        error[:] = (trace.states[at, column] - self._reference[node]).imag
-            table[f"gap_{pair[0]}_{pair[1]}_rad"] = _apart(errors[0] - errors[1])
+            first, second = map(self._angle_errors, self._nodes(pair))
+            table[f"gap_{pair[0]}_{pair[1]}_rad"] = _apart(first - second)
         return table
+
+    def _angle_errors(self, node: int) -> np.ndarray:
+        """In each round, in the area that answers for the node."""
+        (rounds, latest), (holder, column) = self._timeline, self._places[node]
+        if holder < 0:
+            return np.full(len(rounds), np.nan)
+        states = self._traces[holder].states[latest[holder], column]
+        return np.asarray((states - self._reference[node]).imag)
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """For each node the trace that answers for it, or -1, and its column there."""
+        places = np.full((len(self._grid.nodes), 2), -1)
+        for holder, trace in enumerate(self._traces):
+            columns = np.flatnonzero(trace.answers_for)
+            places[trace.node_ids[columns], 0] = holder
+            places[trace.node_ids[columns], 1] = columns
+        return places
 
     def reference_error(self, truth: np.ndarray) -> float:
         """The largest error of the reference's own angles, in radians."""
@@ -113,10 +129,11 @@ class Gaps:
     def _nodes(self, pair: Pair) -> list[int]:
         return [node_of_bus(self._grid, bus) for bus in pair]
 
-    def _of(self, trace: Trace) -> np.ndarray:
-        reference = self._reference[trace.node_ids]
-        angle = _apart(trace.states.imag - reference.imag)
-        magnitude = abs(np.exp(trace.states.real) - np.exp(reference.real))
+    def _largest(self, nodes: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """For each row of these nodes' states, the largest gap in angle and in magnitude."""
+        reference = self._reference[nodes]
+        angle = _apart(states.imag - reference.imag)
+        magnitude = abs(np.exp(states.real) - np.exp(reference.real))
         known = np.isfinite(reference)
         return np.max([angle, magnitude], axis=2, initial=0, where=known).T
 

@@ -20,6 +20,13 @@ _USED, _MERGED, _IGNORED, _BAD = range(len(_STATUSES))
 _UNITS = {meter_type.name: meter_type.unit for meter_type in METER_TYPES.values()}
 
 
+def off_by(error: float, measurement_type: str) -> str:
+    """The reason that is given for a bad meter."""
+    if not np.isfinite(error):
+        return Reason.OFF.value
+    return Reason.OFF_BY.format(error, _UNITS[measurement_type])
+
+
 class MeterTable:
     """Turns what is known of channels into columns over rows."""
 
@@ -123,8 +130,7 @@ class MeterTable:
             reason[rows.reading < 0] = rows.reason[rows.reading < 0]
         reason[self._fixes_share] = Reason.FIXES_SHARE.value
         for row in np.flatnonzero(self._status == _BAD):
-            off_by = Reason.OFF_BY.format(error[row], _UNITS[rows.measurement_type[row]])
-            reason[row] = off_by if np.isfinite(error[row]) else Reason.OFF.value
+            reason[row] = off_by(error[row], rows.measurement_type[row])
         for meter, other in _alike(findings):
             for row in np.flatnonzero(rows.number == meter):
                 note = Reason.ALIKE.format(other)

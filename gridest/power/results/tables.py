@@ -15,14 +15,6 @@ _REFERENCE = np.array(["", "slack"], object)
 _NEEDS = np.array(["", "v", "va", "v va"], object)
 
 
-def in_order(table: Table) -> Table:
-    """A table of the same rows, sorted by `order`. Most are so already, and share their columns."""
-    if (np.diff(table["order"]) >= 0).all():
-        return dict(table)
-    rows = np.argsort(table["order"], kind="stable")
-    return {key: column[rows] for key, column in table.items()}
-
-
 class NodeResults(NamedTuple):
     """Arrays over the nodes of a part, in its own order."""
 
