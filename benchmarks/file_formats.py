@@ -74,6 +74,11 @@ def area_jobs(case, meters, folder):
     yield "Prepare one area file", lambda: gridest.prepare(case, folder / "a.npz", meters), None
     yield "Split into 8 area files", lambda: gridest.split(case, areas, meters, areas=8), None
     yield "Estimate from those files", lambda: gridest.estimate(areas), None
+    yield (
+        "The same with a meter table",
+        lambda: gridest.estimate(areas, folder / "meters.csv"),
+        None,
+    )
     yield "Estimate from memory", lambda: gridest.estimate(case, meters, areas=8), None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 
 import gridest
 from gridest.power.inputs.formats.area_file import read_part
+from gridest.power.inputs.tables import measurements
 from tests.power.common import DISTRIBUTED, apart, case, named, scans, table
 
 
@@ -61,6 +63,14 @@ def test_an_area_without_fresh_values_is_silent(folder, tmp_path):
         gridest.estimate(folder, tmp_path / "fresh-{area}.csv")
     with pytest.raises(gridest.InputError, match="matches no file"):
         gridest.estimate(folder, tmp_path / "typo-{area}.csv")
+
+
+def test_a_table_that_the_areas_share_is_read_once(folder, monkeypatch):
+    reader = Mock(wraps=measurements.read_measurements)
+    monkeypatch.setattr(measurements, "read_measurements", reader)
+    fresh = table("case57", seed=1)
+    assert apart(gridest.estimate(folder, fresh), central(fresh)) < 1e-8
+    reader.assert_called_once()
 
 
 def test_each_operator_streams_its_own_scans(folder, tmp_path):

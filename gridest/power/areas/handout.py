@@ -10,7 +10,7 @@ import numpy as np
 from gridest.core.errors import InputError, listed
 from gridest.core.transport import Transport
 from gridest.power.areas.folder import check_ranks, open_folder
-from gridest.power.areas.split import refresh
+from gridest.power.areas.refresh import refresh
 from gridest.power.model.checks import check_layout, check_part
 from gridest.power.model.parts import Layout, Part
 from gridest.power.settings import Settings

@@ -14,7 +14,7 @@ import numpy as np
 import gridest.power.inputs.tables.wide_kernel  # noqa: F401  # compiled before any time-out runs
 from gridest.core.errors import InputError
 from gridest.core.transport import Transport
-from gridest.power.areas.split import for_area, has_no_values, is_per_area
+from gridest.power.areas.refresh import for_area, has_no_values, is_per_area
 from gridest.power.inputs.scans import NoScans, read_scans
 from gridest.power.model.checks import check_grid, check_rows
 from gridest.power.model.controls import Controls

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,6 @@ def write_prepared(
 
 
 def _write(content: Content, split: str, simulated: bool, path: Path) -> None:
-    arrays: dict[str, Any] = content.arrays
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -81,7 +80,11 @@ def _write(content: Content, split: str, simulated: bool, path: Path) -> None:
         "sha256": _digest(content),
         "fields": content.values,
     }
-    np.savez_compressed(path, header=np.array(json.dumps(header)), **arrays)
+    # As `np.savez_compressed` writes, whose level of compression takes three times as long.
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in {"header": np.array(json.dumps(header)), **content.arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def read_part(folder: Path, area: int, count: int) -> Stored:
@@ -147,15 +150,9 @@ def _read(path: Path) -> Stored:
 def _check_boundary(boundary: list[BoundaryPoint], part: Part) -> None:
     nodes = part.grid.branches.node
     for key, branch, outer_end, is_half in boundary:
-        is_typed = (type(key), type(branch), type(outer_end), type(is_half)) == (
-            str,
-            int,
-            int,
-            bool,
-        )
-        if not (
-            is_typed and 0 <= branch < len(nodes) and outer_end in (0, 1) and nodes[branch, 0] >= 0
-        ):
+        is_typed = list(map(type, (key, branch, outer_end, is_half))) == [str, int, int, bool]
+        is_at_end = is_typed and 0 <= branch < len(nodes) and outer_end in (0, 1)
+        if not is_at_end or nodes[branch, 0] < 0:
             raise ValueError("a boundary point is on no branch")
 
 
