@@ -7,8 +7,9 @@ each, may lie end to end: row b of their `bounds` has the start of vector b and 
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, unsigned
+from gridest.core.jit import compiled, part, unsigned
 
+_PANEL = 4  # columns; see `_subtract_known`
 _ROUNDING = 1e-13  # of a diagonal entry
 _REPAIRS = (0.0, 1e-11, 1e-9, 1e-7, 1e-5, 1e-3)  # shares by which a diagonal is made heavier
 
@@ -28,28 +29,54 @@ def with_ridge(matrix: Array, ridge: float) -> Array:
     return matrix
 
 
+@part
+def _subtract_known(root: Array, rows: Array, first_row: int, first: int) -> None:
+    """Begin the panel of columns from `first`: take off what all earlier columns account for.
+
+    Each row is read once for four columns. With one, a large matrix would wait for memory.
+    """
+    last = unsigned(len(root) - 1)
+    j0, j1 = unsigned(first), min(unsigned(first + 1), last)
+    j2, j3 = min(unsigned(first + 2), last), min(unsigned(first + 3), last)
+    for i in range(unsigned(first_row), unsigned(len(rows))):
+        a = b = c = d = 0.0
+        for k in range(j0):
+            a += rows[i, k] * root[j0, k]
+            b += rows[i, k] * root[j1, k]
+            c += rows[i, k] * root[j2, k]
+            d += rows[i, k] * root[j3, k]
+        left = rows[i, j0] - a, rows[i, j1] - b, rows[i, j2] - c, rows[i, j3] - d
+        rows[i, j0], rows[i, j1], rows[i, j2], rows[i, j3] = left
+
+
+@part
+def _rest(root: Array, rows: Array, i: int, j: int) -> float:
+    """An entry, less what the earlier columns of its panel account for."""
+    left = rows[unsigned(i), unsigned(j)]
+    for k in range(unsigned(j - j % _PANEL), unsigned(j)):
+        left -= rows[unsigned(i), k] * root[unsigned(j), k]
+    return left
+
+
 @compiled("f8[,]")
 def root_of(matrix: Array) -> Array:
     """Cholesky's method. Rounding can leave a matrix slightly negative, which is repaired.
 
     Beyond repair the root is NaN. That reaches all ranks, whom an error on one would strand.
     """
-    size = unsigned(len(matrix))
-    root = np.zeros_like(matrix)
+    size = len(matrix)
     for extra in _REPAIRS:
+        root = matrix.copy()
         for j in range(size):
-            scale = 0.0
-            for i in range(j, size):
-                known = 0.0
-                for k in range(j):
-                    known += root[i, k] * root[j, k]
-                left = matrix[i, j] - known
-                if i == j:
-                    left += extra * abs(matrix[j, j])
-                    scale = 1 / np.sqrt(left)
-                root[i, j] = left * scale
-            if not root[j, j] > 0:
+            if j % _PANEL == 0:
+                _subtract_known(root, root, j, j)
+            pivot = _rest(root, root, j, j) + extra * abs(matrix[j, j])
+            if not 0 < pivot < np.inf:
                 break
+            root[j, j] = np.sqrt(pivot)
+            scale = 1 / root[j, j]
+            for i in range(j + 1, size):
+                root[i, j], root[j, i] = _rest(root, root, i, j) * scale, 0.0
         else:
             return root
     root.fill(np.nan)
@@ -59,13 +86,12 @@ def root_of(matrix: Array) -> Array:
 @compiled("f8[,], f8[,]")
 def divide_rows(root: Array, rows: Array) -> None:
     """Overwrite each row b with L⁻¹b."""
-    for j in range(unsigned(len(root))):
+    for j in range(len(root)):
+        if j % _PANEL == 0:
+            _subtract_known(root, rows, 0, j)
         scale = 1 / root[j, j]
-        for i in range(unsigned(len(rows))):
-            known = 0.0
-            for k in range(j):
-                known += rows[i, k] * root[j, k]
-            rows[i, j] = (rows[i, j] - known) * scale
+        for i in range(len(rows)):
+            rows[i, j] = _rest(root, rows, i, j) * scale
 
 
 @compiled("f8[,], f8[]")

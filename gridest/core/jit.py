@@ -22,6 +22,10 @@ Kernel = Callable[..., Any]
 # Casts for compiled code. An unsigned index saves the test for counting from the end.
 signed: Any = np.int64
 unsigned: Any = np.uint64
+# No "nnan" or "ninf": a diverging run must be able to see its NaNs.
+_RELAXED = {"contract", "reassoc", "nsz", "arcp"}
+# For a part of kernels, which is compiled into each and never loaded by itself.
+part: Any = numba.njit(fastmath=_RELAXED, error_model="numpy", forceinline=True)
 
 _LONGEST_WAIT_SECONDS = 60  # for another process to compile one kernel
 
@@ -69,9 +73,7 @@ class _Cache(caching.FunctionCache):
 def compiled(arguments: str) -> Callable[[Kernel], Kernel]:
     """Compile for these argument types alone. `[]` marks a vector and `[,]` a matrix."""
     signature = "(" + arguments.replace("[]", "[::1]").replace("[,]", "[:, ::1]") + ",)"
-    # No "nnan" or "ninf": a diverging run must be able to see its NaNs.
-    relaxed = {"contract", "reassoc", "nsz", "arcp"}
-    jit: Any = numba.njit(fastmath=relaxed, error_model="numpy")
+    jit: Any = numba.njit(fastmath=_RELAXED, error_model="numpy")
 
     def decorate(function: Kernel) -> Kernel:
         kept = _open_cache(function)

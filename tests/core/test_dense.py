@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gridest.core.dense import root_of
+from gridest.core.dense import divide_rows, root_of
 from gridest.core.overlap import Blocks
 
 
@@ -26,6 +26,15 @@ def test_blocks_multiply_and_solve_as_numpy_does(seed):
         assert np.allclose(products[span], matrix @ vectors[span])
         assert np.allclose(solutions[span], np.linalg.solve(matrix, vectors[span]))
         assert blocks.largest(vectors)[block] == abs(vectors[span]).max(initial=0)
+
+
+@pytest.mark.parametrize("size", range(1, 10))
+def test_rows_are_divided_by_a_root_of_any_size(size):
+    random = np.random.default_rng(size)
+    root, rows = root_of(positive(random, size)), random.normal(size=(5, size))
+    divided = rows.copy()
+    divide_rows(root, divided)
+    assert np.allclose(divided @ root.T, rows)
 
 
 def test_a_matrix_that_rounding_left_negative_is_repaired():

@@ -56,6 +56,19 @@ def test_run_judges_agreement_entry_by_entry():
     assert result.history.disagreement.iloc[-1] < 1e-20
 
 
+def test_a_hub_with_long_borders_offers_each_link_its_schur_complement():
+    task = SparseRows(graph := nx.star_graph(90))  # so many entries that the links go in groups
+    network, algorithm = Network(graph), BeliefPropagation()
+    offers = next(iterate(task, algorithm, network))["offers"]
+    overlap, _ = algorithm.plan(task, network)
+    rows = task.rows[0]
+    covariance = np.linalg.inv(rows.T @ rows + algorithm.ridge * np.eye(rows.shape[1]))
+    for link in overlap.links_of[0]:
+        at = overlap.places[overlap.links.spans[link]]
+        expected = np.linalg.inv(covariance[np.ix_(at, at)])
+        assert np.allclose(overlap.links.matrix(offers, link), expected)
+
+
 def test_a_star_takes_a_few_steps():
     graph = nx.star_graph(6)
     task = SparseRows(graph)

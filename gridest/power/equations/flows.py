@@ -8,7 +8,7 @@ which gives a sum of squares. Only on the border does the cancellation remain.
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, signed
+from gridest.core.jit import compiled, part, signed
 from gridest.power.linalg.blocks import ROUNDING
 from gridest.power.linalg.simd import inlined
 
@@ -24,7 +24,7 @@ def _form(covariance: Array, p: int, of_row: complex, of_column: complex) -> flo
     return of_row.real * upper + of_row.imag * lower
 
 
-@compiled("u4[], u4[], i8, f8[,], f8[,], f8[,], c16[], i8")
+@part
 def _through_factor(
     start: Array,
     row: Array,

@@ -17,6 +17,7 @@ from gridest.core.relay import fields
 from gridest.power.equations.gain import HELD
 from gridest.power.methods.border import Border, BorderMethod, Quadratic
 from gridest.power.methods.newton import inspect
+from gridest.power.team.sweep import never
 from gridest.power.team.team import Team
 
 log = logging.getLogger(__name__)
@@ -130,7 +131,7 @@ def choose_penalty(border: Border) -> float:
     slow to bring their copies into line. One step of inverse iteration finds the softest.
     """
     solver, team = border.solver, border.team
-    inspect(solver, wants_variances=False)
+    inspect(solver, never)
     sides = []
     for system, is_own in zip(solver.systems, team.answers_for, strict=True):
         sides.append(np.zeros_like(system.step))

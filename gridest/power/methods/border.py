@@ -21,6 +21,7 @@ from gridest.power.methods.newton import Sweeps, inspect
 from gridest.power.problems import Trouble, problem
 from gridest.power.team.condensed import dense_border
 from gridest.power.team.solver import LOG_VOLTAGE_BOUNDS, Solver
+from gridest.power.team.sweep import always, never
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +138,7 @@ class BorderMethod(Method):
             if pace.remaining_error > tol:
                 continue
 
-            check = inspect(solver, goal.wants_variances)
+            check = inspect(solver, always if goal.wants_variances else never)
             left = _distance_left(solver, check.step_sizes)
             if left <= 2 * goal.tol and steps.leaves_residuals_alone(check.totals, left):
                 failure = problem(Trouble.SINGULAR) if check.totals.lost_pivots else None

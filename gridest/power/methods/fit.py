@@ -11,6 +11,7 @@ from gridest.power.methods.method import Goal, HandedOver, Method, Solution
 from gridest.power.methods.newton import Sweeps, inspect
 from gridest.power.methods.start import Starter
 from gridest.power.team.solver import Solver
+from gridest.power.team.sweep import never
 
 log = logging.getLogger(__name__)
 _APPROACH = 1e-3  # rad and pu: how near the softened fit comes
@@ -58,7 +59,7 @@ class Fitter(NamedTuple):
         """Leave the solver with a fresh factor and residuals at the solution."""
         objective = solution.objective
         self.solver.pose(objective.weighting.equations, objective.targets(), solution.states)
-        inspect(self.solver, wants_variances=False)
+        inspect(self.solver, never)
 
     def _fit_cold(self, objective: Objective) -> Solution:
         solver, goal, weighting = self.solver, self.goal, objective.weighting
@@ -76,7 +77,7 @@ class Fitter(NamedTuple):
             if rivals.is_weakly_metered(self.starter, objective):
                 goal.ledger.record(states, goal.is_traced)
                 return self._fit_best_solution(objective)
-        if weighting.has_few_voltages:
+        if weighting.has_few_voltages:  # a start of its own, which holds the magnitudes near 1 pu
             states = self.starter.first_states(stages[0])
         elif not weighting.is_unpaired:
             states = self.method.first_states(self.starter, objective)

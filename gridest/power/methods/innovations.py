@@ -19,6 +19,7 @@ from gridest.power.methods.newton import Sweeps, inspect
 from gridest.power.methods.start import Starter, states_alone
 from gridest.power.problems import Trouble, problem
 from gridest.power.team.solver import Solver
+from gridest.power.team.sweep import Totals, never
 from gridest.power.team.team import Team
 
 log = logging.getLogger(__name__)
@@ -165,15 +166,20 @@ def _converge(
     # A zero injection shows the error times an admittance.
     tol = goal.tol / 100 if objective.weighting.is_stiff else goal.tol
     allowed, rounds = max(goal.tol, steps.ROUNDING_FLOOR), 0
+
+    def has_arrived(totals: Totals) -> bool:
+        left = totals.step_seen
+        return left <= allowed and steps.leaves_residuals_alone(totals, left)
+
     for _ in range(_RESUMPTIONS):
         ending, spent = recursion.run(Lookout(tol, patience), goal, stage.is_damped)
         rounds += spent
         log.info("%s after %d rounds of consensus+innovations", ending.name.lower(), rounds)
         if ending is Ending.DIVERGED:
             return Solution(objective, solver.states, problem(Trouble.DIVERGED), iterations=rounds)
-        check = inspect(solver, goal.wants_variances)
+        check = inspect(solver, has_arrived if goal.wants_variances else never)
         totals, left = check.totals, check.totals.step_seen
-        is_close = left <= allowed and steps.leaves_residuals_alone(totals, left)
+        is_close = has_arrived(totals)
         if is_close or ending is Ending.SLOW:
             break
         tol *= goal.tol / left / 2 if left > allowed else 0.01

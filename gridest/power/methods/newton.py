@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -39,10 +39,10 @@ class Central(Sweeps):
     is_centralized = True
 
 
-def inspect(solver: Solver, wants_variances: bool = True) -> Pass:
+def inspect(solver: Solver, wants_variances: Callable[[Totals], bool] = always) -> Pass:
     """One fresh Gauss-Newton sweep whose step is not taken."""
     solver.damp(0.0)
-    return solver.solve(True, always if wants_variances else never)
+    return solver.solve(True, wants_variances)
 
 
 def gauss_newton(

@@ -1,4 +1,4 @@
-"""The survey's recursion (12) as printed: scalar decaying steps, the whole state in every area.
+"""Consensus+innovations as in the textbook: scalar decaying steps, the whole state in every area.
 
 A grid's gain matrix is too ill-conditioned for a scalar step, so this seldom gets close. It is
 here to be compared with.
@@ -19,6 +19,7 @@ from gridest.power.methods.method import Goal, Method, Solution
 from gridest.power.methods.newton import inspect
 from gridest.power.problems import Trouble, problem
 from gridest.power.team.solver import LOG_VOLTAGE_BOUNDS, Solver
+from gridest.power.team.sweep import never
 
 LARGEST_STATE = 20_000_000  # nodes times areas
 _LARGEST_ANGLE = 1e3
@@ -74,7 +75,7 @@ class Textbook(Method):
             goal.ledger.record(solver.states, goal.is_traced)
 
         relay.last_round = math.inf
-        check = inspect(solver, wants_variances=False)
+        check = inspect(solver, never)
         left = float(relay.largest([np.array([size]) for size in check.step_sizes])[0])
         failure = None
         if left > 10 * goal.tol:

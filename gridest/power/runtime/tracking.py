@@ -119,16 +119,13 @@ class Tracking:
             corrected = [each.scan for each in self._corrected(scans)] or scans
             is_off = [self._is_off_course(index, scan) for index, scan in enumerate(corrected)]
             if not (self._unsettled_for or self._errors):  # else large residuals have a reason
-                limit, largest = (
-                    _ASTRAY * max(self._noise_scale, 1),
-                    self._course.rounds.largest_residual,
-                )
+                limit = _ASTRAY * max(self._noise_scale, 1)
+                largest = self._course.rounds.largest_residual
                 is_off = [off or largest(index) > limit for index, off in enumerate(is_off)]
             if not self._team.relay.any(is_off) and (followed := self._step(scans, goal, True)):
-                sees = self._course.observability.counts.unobservable
-                return (
-                    Followed(found) if found.observability.counts.unobservable > sees else followed
-                )
+                unseen_by_means = self._course.observability.counts.unobservable
+                sees_less = found.observability.counts.unobservable > unseen_by_means
+                return Followed(found) if sees_less else followed
         return self._restart(found)
 
     def _adopt(self, found: Diagnosis) -> bool:
@@ -174,9 +171,8 @@ class Tracking:
         self._course = _Course(found.observability, objective, means, rounds)
         self._unsettled_for = 0
         self._steps = [Steps(area) for area in self._team.areas]  # the leap is no usual step
-        if (
-            found.corrections and self._errors is None
-        ):  # even by chance, they are in these equations
+        if found.corrections and self._errors is None:
+            # Even if they arose by chance, they are in these equations.
             self._errors, self._interval, self._due_in = found, 1, 1
         return Followed(found)
 
