@@ -13,7 +13,7 @@ from gridest.power.equations.objective import Weighting
 from gridest.power.equations.scan import Scan
 from gridest.power.equations.system import Variances
 from gridest.power.results.outcome import Outcome
-from gridest.power.runtime.pipeline import Pipeline
+from gridest.power.runtime.pipeline import Pipeline, Wishes
 from gridest.power.settings import Settings
 
 _SETTINGS = Settings(method="sweep", tol=1e-7)  # looser, what is left over sets off alarms
@@ -27,12 +27,12 @@ class Fits:
     """A pipeline that finds the variances only now and then."""
 
     def __init__(self, border: Border) -> None:
-        self._pipeline = Pipeline(border.lone_team(), [border.tables], _SETTINGS, _RARITY)
+        self._pipeline = Pipeline(border.lone_team(), [border.tables], _SETTINGS)
         self._kept: tuple[Weighting, Variances] | None = None
         self._found_at = -math.inf
 
     def estimate(self, scan: Scan, now: float) -> Outcome:
-        (outcome,) = self._pipeline.estimate([scan], True, False, False, None)[1]
+        (outcome,) = self._pipeline.estimate([scan], Wishes(warm=True, rarity=_RARITY))[1]
         diagnosis = outcome.diagnosis
         solution, weighting = diagnosis.solution, diagnosis.solution.objective.weighting
         if solution.failure:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from gridest.core.errors import listed
 from gridest.core.progress import Progress
@@ -31,14 +32,28 @@ from gridest.power.team.team import Team
 log = logging.getLogger(__name__)
 
 
+class Wishes(NamedTuple):
+    """How one scan is to be estimated."""
+
+    warm: bool = False  # begin from the last estimate
+    variances: bool = False
+    trace: bool = False  # keep the steps on the way
+    rarity: float = 1.0  # a factor on the chance that a clean scan sets off a search
+
+
+class _Way(NamedTuple):
+    """How a scan is fitted and diagnosed."""
+
+    method: Method
+    goal: Goal
+    treatment: str  # of bad data
+    rarity: float
+
+
 class Pipeline:
     """Remembers from scan to scan only what makes the next one quicker."""
 
-    def __init__(
-        self, team: Team, tables: list[Tables], settings: Settings, rarity: float = 1.0
-    ) -> None:
-        """`rarity` is a factor on the chance that a clean scan sets off a search."""
-        self.rarity = rarity
+    def __init__(self, team: Team, tables: list[Tables], settings: Settings) -> None:
         self.team, self._tables, self._settings = team, tables, settings
         self._method = settings.new_method()
         self._solver, self._starter = Solver(team), Starter(team)
@@ -57,53 +72,43 @@ class Pipeline:
         return [area.part.area for area, is_suspicious in flags if is_suspicious]
 
     def estimate(
-        self, scans: Sequence[Scan], warm: bool, variances: bool, trace: bool, bar: Progress | None
+        self, scans: Sequence[Scan], wishes: Wishes, bar: Progress | None = None
     ) -> tuple[Verdict, list[Outcome]]:
-        """With `warm`, begin from the last estimate. With `trace`, keep the steps on the way."""
         team, is_alone = self.team, self.team.sweep.is_alone
-        ledger = Ledger(team.relay, team.grid_size, trace and not is_alone, bar)
-        goal = Goal(self._settings.tol, ledger, variances and not is_alone, is_traced=True)
-        if warm and self._tracking:
-            return self._track(scans, goal, variances)
+        ledger = Ledger(team.relay, team.grid_size, wishes.trace and not is_alone, bar)
+        goal = Goal(self._settings.tol, ledger, wishes.variances and not is_alone, is_traced=True)
+        if wishes.warm and self._tracking:
+            return self._track(scans, goal, wishes)
         self._tracking = None
-        if not warm:
+        if not wishes.warm:
             self._method.handed_over = None
-        diagnosis = self._diagnosed(scans, warm, goal, self._method, self._settings.bad_data)
-        outcomes = self._outcomes(scans, diagnosis, ledger, variances)
+        way = _Way(self._method, goal, self._settings.bad_data, wishes.rarity)
+        diagnosis = self._diagnosed(scans, self._last if wishes.warm else None, way)
+        outcomes = self._outcomes(scans, diagnosis, ledger, wishes.variances)
         return _verdict(team, diagnosis, ledger.rounds, self._method.handed_over), outcomes
 
     def variances(self, solution: Solution) -> Sequence[Variances]:
         """Of the last estimate, which was made without them."""
         goal = Goal(self._settings.tol, Ledger(self.team.relay, self.team.grid_size, False))
-        found = (
-            Fitter(self._solver, self._starter, self._method, goal).inspected(solution).variances
-        )
+        fitter = Fitter(self._solver, self._starter, self._method, goal)
+        found = fitter.inspected(solution).variances
         assert found is not None
         return found
 
-    def _diagnosed(
-        self, scans: Sequence[Scan], warm: bool, goal: Goal, method: Method, treatment: str
-    ) -> Diagnosis:
+    def _diagnosed(self, scans: Sequence[Scan], last: Diagnosis | None, way: _Way) -> Diagnosis:
+        """From the `last` estimate, or without one from the measurements alone."""
         team, known = self.team, self._observability
-        last = self._last if warm else None
-        attempt = partial(self._attempt, scans, last, goal, method, treatment)
-        if known and last and self._is_steady and method.goes_by_sweeps and team.shares_border:
+        if known and last and self._is_steady and way.method.goes_by_sweeps and team.shares_border:
             with suppress(Objection), team.relay.presuming(still_holds(scans, known)):
-                return attempt(known)
+                return self._attempt(scans, last, way, known)
         self._observability = observe(team, scans, known)
         self._is_steady = known is None or self._observability is known
-        return attempt(self._observability)
+        return self._attempt(scans, last, way, self._observability)
 
     def _attempt(
-        self,
-        scans: Sequence[Scan],
-        last: Diagnosis | None,
-        goal: Goal,
-        method: Method,
-        treatment: str,
-        observability: Observability,
+        self, scans: Sequence[Scan], last: Diagnosis | None, way: _Way, observability: Observability
     ) -> Diagnosis:
-        team, ledger = self.team, goal.ledger
+        team, ledger = self.team, way.goal.ledger
         near = None
         if last and observability.has_unknowns_of(last.observability):
             near = last.solution if last.solution.rivals is None else None
@@ -113,10 +118,9 @@ class Pipeline:
             scans = turn_cold(team, scans, observability)
 
         ledger.limit_rounds(self._settings.max_rounds or self._method.round_limit)
-        fitter = Fitter(self._solver, self._starter, method, goal)
         self._last = None
         try:
-            diagnosis = self._fit_and_diagnose(fitter, scans, observability, near, treatment)
+            diagnosis = self._fit_and_diagnose(scans, observability, near, way)
         finally:
             ledger.limit_rounds(None)
 
@@ -125,13 +129,9 @@ class Pipeline:
         return diagnosis
 
     def _fit_and_diagnose(
-        self,
-        fitter: Fitter,
-        scans: Sequence[Scan],
-        observability: Observability,
-        near: Solution | None,
-        treatment: str,
+        self, scans: Sequence[Scan], observability: Observability, near: Solution | None, way: _Way
     ) -> Diagnosis:
+        fitter = Fitter(self._solver, self._starter, way.method, way.goal)
         objective, counts = observability.objective(scans), observability.counts
         if counts.unobservable and not counts.unknowns:
             lacks_voltage = self.team.model.has_magnitudes and not counts.voltage_meters
@@ -144,7 +144,7 @@ class Pipeline:
             if solution.failure and near:
                 solution = fitter.fit(objective)
             diagnosis = diagnose(
-                fitter, scans, observability, solution, treatment, self._noise_scale, self.rarity
+                fitter, scans, observability, solution, way.treatment, self._noise_scale, way.rarity
             )
             if diagnosis.solution.rivals and not diagnosis.solution.variances:
                 # A rival counts where it lies beyond the standard deviations.
@@ -160,14 +160,15 @@ class Pipeline:
         return Solution(objective, states, failure)
 
     def _track(
-        self, scans: Sequence[Scan], goal: Goal, variances: bool
+        self, scans: Sequence[Scan], goal: Goal, wishes: Wishes
     ) -> tuple[Verdict, list[Outcome]]:
         assert self._tracking is not None
         treatment = "keep" if self._settings.bad_data == "keep" else "remove"  # means have no cap
         untraced = goal._replace(is_traced=False)
-        examine = partial(self._diagnosed, scans, True, untraced, Sweeps(), treatment)
+        way = _Way(Sweeps(), untraced, treatment, wishes.rarity)
+        examine = partial(self._diagnosed, scans, self._last, way)
         diagnosis, problems = self._tracking.follow(scans, self.is_suspected, examine, untraced)
-        outcomes = self._outcomes(scans, diagnosis, goal.ledger, variances)
+        outcomes = self._outcomes(scans, diagnosis, goal.ledger, wishes.variances)
         for outcome, found in zip(outcomes, problems, strict=False):
             outcome.upset = found
         return _verdict(self.team, diagnosis, goal.ledger.rounds), outcomes

@@ -24,7 +24,7 @@ from gridest.power.results.outcome import SilentOutcome
 from gridest.power.results.scope import Inside, look_inside
 from gridest.power.results.tables import Table, Tables
 from gridest.power.results.verdict import Verdict
-from gridest.power.runtime.pipeline import Pipeline
+from gridest.power.runtime.pipeline import Pipeline, Wishes
 from gridest.power.runtime.topology import Topology
 from gridest.power.settings import Settings
 from gridest.power.team.network import AreaNetwork
@@ -45,7 +45,7 @@ class Request(NamedTuple):
     variances: bool
     collect: Sequence[str]  # which of `Pieces` travel between ranks
     opens_stream: bool = False
-    rarity: float = 1.0  # see `Pipeline`
+    rarity: float = 1.0  # see `Wishes`
     has_switches: bool = False  # the controls of any rank may set a coupler
     widening: Mapping[int, np.ndarray | None] = {}  # by area; see `read_scan`
 
@@ -75,8 +75,6 @@ class Runner:
         self.layout, self.settings, self.transport = layout, settings, transport
         self._method = settings.new_method()
         self.internal = internal
-        if settings.timeout:  # or a rank that compiles this for a coupler would seem lost
-            import_module("gridest.power.areas.ordering")
         owners = learn_border_owners(parts, layout, transport)
         self._topology = Topology(parts, layout, owners, transport)
         self._arrange()
@@ -90,7 +88,7 @@ class Runner:
         """Estimate one scan with the areas that answer."""
         if self.transport.size == 1:
             return self._estimate(request)
-        self._meet(request.collect)
+        self._meet(request.collect, request.has_switches)
         self._scan += 1
         with self.transport.watching(self.settings.timeout):
             while self._scan >= self._resume_at:
@@ -110,7 +108,7 @@ class Runner:
         if self.transport.size == 1:
             request = line_up()
             return None if request is None else self.run(request)
-        self._meet(collect)
+        self._meet(collect, may_switch=True)
         self._scan += 1
         with self.transport.watching(self.settings.timeout):
             while self._resume_at < self._scan + _STREAM_END:
@@ -158,8 +156,10 @@ class Runner:
             for number, tables in self._tables.items():
                 tables.is_internal = self.internal.masks[number]
 
-    def _meet(self, collect: Sequence[str]) -> None:
+    def _meet(self, collect: Sequence[str], may_switch: bool) -> None:
         """Learn each other's buses. Also a barrier: no time-out runs while a rank starts up."""
+        if may_switch:  # or a rank that compiles this when a coupler moves would seem lost
+            import_module("gridest.power.areas.ordering")
         if self._roster is None:
             wanted = self.settings.timeout and "bus" in collect
             own = {a: tables.blank_bus() for a, tables in self._tables.items() if wanted}
@@ -204,15 +204,15 @@ class Runner:
             gathered.switched |= set(change.couplers)
             gathered.input_problems += [problem(Trouble.FAULTY_SCAN, t) for t in change.refused]
         gathered.controls = [list(own.items()) for own in request.controls.values()]
-        wishes = request.warm, request.variances, "trace" in request.collect
+        wishes = Wishes(request.warm, request.variances, "trace" in request.collect, request.rarity)
         for pipeline in self._pipelines:
-            team, pipeline.rarity = pipeline.team, request.rarity
+            team = pipeline.team
             own = [scans.pop(area.part.area) for area in team.areas]
             if team.sweep.is_alone and team.grid_size < _QUICK:
-                verdict, outcomes = pipeline.estimate(own, *wishes, None)
+                verdict, outcomes = pipeline.estimate(own, wishes)
             else:
                 with progress(None, "steps") as bar:
-                    verdict, outcomes = pipeline.estimate(own, *wishes, bar)
+                    verdict, outcomes = pipeline.estimate(own, wishes, bar)
             gathered.verdicts.append(verdict)
             gathered.outcomes += outcomes
             for outcome in outcomes:

@@ -53,7 +53,7 @@ def test_a_kept_case_still_exports_its_net(folder, tmp_path):
 def test_ranks_import_only_what_they_need(folder):
     gridest.load_case("case14").power_flow()
     script = (
-        "import sys, gridest; gridest.estimate('case14');"
+        "import sys, gridest; gridest.estimate('case14', timeout=30);"
         "slow = 'pandas', 'pandapower', 'scipy.linalg', 'numba.cpython.heapq';"
         "sys.stdout.write(str([name for name in slow if name in sys.modules]))"
     )
