@@ -83,6 +83,14 @@ def test_scans(form):
     assert (estimator.meter_health.scans == len(DAY)).all()
 
 
+def test_an_area_is_told_only_of_its_own_switches():
+    estimator = gridest.Estimator(NET, METERS, areas=3)
+    *_, last = estimator.stream(wide().iloc[:2])
+    told = [pair for own in last.gathered.controls for pair in own]
+    assert sorted(control.element for control, _ in told) == NET.switch.index.tolist()
+    assert [value for _, value in sorted(told)] == SOLVED[1].switch.closed.tolist()
+
+
 def test_area_files_on_ranks_where_only_one_area_hears_of_a_switch(tmp_path):
     gridest.split(NET, tmp_path / "areas", METERS, areas=3)
     wide().to_csv(tmp_path / "scans.csv", index=False)

@@ -62,11 +62,12 @@ def _read(
     if device.control.attribute != STATUS:
         values, faults = read_numbers([cell])
         return values.item(), faults.get(0) or device.fault(values.item())
-    if word not in STATES:
+    state = STATES[word] if word in STATES else read_numbers([cell])[0].item()  # such as 1.000
+    if state not in (0, 1):
         return None, f"a status is 1 or 0, true or false, not {word[:40]!r}"
-    if STATES[word] and not device.can_close:
+    if state and not device.can_close:
         raise InputError(
             f"{place()}: {device.control.called} cannot be switched in, as one of its ends "
             "is not energized in the grid: start from a grid that has it in service"
         )
-    return (STATES[word] if device.rows else None), ""
+    return (state if device.rows else None), ""

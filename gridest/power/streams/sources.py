@@ -17,10 +17,10 @@ from gridest.core.transport import Transport
 from gridest.power.areas.refresh import for_area, has_no_values, is_per_area
 from gridest.power.inputs.scans import NoScans, read_scans
 from gridest.power.model.checks import check_grid, check_rows
-from gridest.power.model.controls import Controls
 from gridest.power.model.grid import Grid
 from gridest.power.model.meters import Rows
 from gridest.power.model.parts import Layout, Part
+from gridest.power.streams.changes import ControlChanges
 from gridest.power.streams.feed import Delivery, Feed
 from gridest.power.streams.holding import ScanHolder
 from gridest.power.streams.ties import Ties
@@ -62,11 +62,13 @@ def whole_case_feeds(
 
     def read() -> Iterator[Delivery]:
         holder = ScanHolder(rows, hold, whole_grid=True)
+        changes = ControlChanges(parts)
         for scan in read_scans(source, rows, grid):
-            held = holder.fill(scan.time, scan.values, scan.controls[0])
+            changed = changes.among(scan.controls[0])
+            held = holder.fill(scan.time, scan.values, changed)
             values = by_area(held.values)
             widening = {} if held.widening is None else by_area(held.widening)
-            controls: dict[int, Controls] = {part.area: scan.controls[0] for part in parts}
+            controls = changes.by_area(changed)
             yield Delivery(
                 scan.time, values, controls, scan.notes, scan.complaints, (), widening, held.span
             )

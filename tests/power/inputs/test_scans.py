@@ -69,6 +69,9 @@ def check(scans):
     "text",
     [
         *(WIDE, LONG, LONG_BY_PLACE),
+        LONG.replace("TRUE", "1.000"),
+        LONG_BY_PLACE.replace("6;;1", "6;;1,00E+00"),
+        LONG.replace("\n", ",good\n").replace("value,good", "value,quality").rstrip(),
         "\ufeffExport of Monday\n\n" + WIDE.replace(",", "\t").replace("\n", "\r\n\r\n").upper(),
     ],
 )
@@ -114,6 +117,8 @@ def test_an_area_picks_its_own_meters(setting, tmp_path):
         (WIDE.replace("time", "when"), "does not have a time column"),
         (WIDE.splitlines(True)[0], "has no scans"),
         (LONG[:-2], "row 9: .* cut short"),
+        ("time,name,value,quality\n10:00,v.bus.0,1.02,19", "row 2: .* cut short"),
+        ("time,name,value,quality\n10:00,v.bus.0,1.02,", "row 2: .* cut short"),
         ("time,v.bus.0\n10:00,1.02\n10:05,1.0", "row 3: .* cut short"),
         (WIDE.replace("line.6", "bus.1"), "column 6: bus 1 has no in_service that can be set"),
         (LONG + "10:05,q.bus.2,5\n", "row 10: 'q.bus.2' again at time 10:05"),

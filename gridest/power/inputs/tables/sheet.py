@@ -128,7 +128,9 @@ class Sheet:
         width = len(self.titles)
         if self._unfinished and len(cells) <= width:
             last = self.headings[len(cells) - 1]
-            if self._endless or last in self._uncut:
+            # A quality's word that was cut short is unknown, or means the same.
+            is_word = last == "quality" and len(cells) == width and cells[-1].strip().isalpha()
+            if (self._endless or last in self._uncut) and not is_word:
                 return (
                     f": the file ends at {cells[-1][:40]!r} with no line break, so it may have "
                     "been cut short. If it is whole, add a line break at its end"
