@@ -94,30 +94,15 @@ def _defaults(name):
     row(name, *map(ms, times), *distances)
 
 
-def _streamed(name, count, **movement):
+def stream(name="case2869pegase", count=192):
+    """Scans a second on case2869pegase with moving loads, against power-grid-model's batch."""
     loaded = case(name)
     table = simulate(loaded).table
     table["name"] = [f"m{index}" for index in range(len(table))]
-    values = moving_scans(name, table, count, **movement)
+    values = moving_scans(name, table, count)
     frame = pd.DataFrame(values, columns=table.name).assign(time=range(count))
     ours = gridest.Estimator(loaded, table, method="central", tol=TOL)
-    return ours, Peer(loaded.grid, ours.context.study.meters).build(), values, frame
-
-
-def stream_file(name="case2869pegase", count=192):
-    """Scans a second from a CSV file, cycling through 12 power flows, against the peer's batch."""
-    ours, peer, values, frame = _streamed(name, count, swing=0.005, flows=12)
-    batch = peer.batch(values)
-    with tempfile.TemporaryDirectory() as folder:
-        frame.to_csv(file := Path(folder) / "scans.csv", index=False, float_format="%.7g")
-        a, b = race(lambda: deque(ours.stream(file), 0), lambda: peer.solve(TOL, update_data=batch))
-    header(stream_file.__doc__, "gridest", "peer, one thread, from memory", "ratio")
-    row(f"{count / a:.0f}", f"{count / b:.0f}", f"{b / a:.1f}x")
-
-
-def stream(name="case2869pegase", count=192):
-    """Scans a second on case2869pegase with moving loads, against power-grid-model's batch."""
-    ours, peer, values, frame = _streamed(name, count)
+    peer = Peer(loaded.grid, ours.context.study.meters).build()
     batch = peer.batch(values)
     optimum = peer.voltages(peer.solve(1e-11, update_data=batch))
     difference = abs(np.array([voltages(result) for result in ours.stream(frame)]) - optimum).max()
@@ -158,15 +143,14 @@ def _contenders(name):
     net = getattr(pandapower.networks, name)()
     net.measurement = simulate(case(name)).table.astype({"element": "uint32"})
 
-    def ours(method, names=("bus", "branches", "meters")):
+    def ours(method):
         result = gridest.estimate(net, method=method)
-        return [getattr(result, name) for name in names]
+        return result.bus, result.branches, result.meters
 
     return net, {
         "pandapower": lambda: pandapower_estimate(net, tolerance=TOL),
         "central": lambda: ours("central"),
         "default": lambda: ours(None),
-        "default, no meter table": lambda: ours(None, ("bus", "branches")),
     }
 
 
@@ -187,7 +171,7 @@ def _measure_memory(name, side):
 
 def _tables(name):
     net, runs = _contenders(name)
-    times = dict(zip(runs, race(*runs.values(), least=20), strict=True))
+    times = dict(zip(runs, race(*runs.values(), seconds=8), strict=True))
     memory = {side: _added_memory(name, side) for side in runs}
     their_time, their_memory = times.pop("pandapower"), memory["pandapower"]
     for side, time in times.items():

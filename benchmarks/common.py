@@ -59,21 +59,16 @@ def resident_peak():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
 
 
-def moving_scans(name, meters, count, swing=0.05, flows=None):
-    """Values from real power flows as all loads and generators move, with fresh noise.
-
-    With `flows`, only so many are solved, and the scans go through them again and again.
-    """
-    flows = flows or count
+def moving_scans(name, meters, count, swing=0.05):
+    """Values from real power flows as all loads and generators move, with fresh noise."""
     net, random, rows = getattr(pandapower.networks, name)(), np.random.default_rng(0), []
-    for scan in range(flows):
-        level = 1 - swing * np.sin(np.pi * scan / flows)
+    for scan in range(count):
+        level = 1 - swing * np.sin(np.pi * scan / count)
         net.load["scaling"] = level * (1 + 0.005 * random.normal(size=len(net.load)))
         net.gen["scaling"] = net.sgen["scaling"] = level
         moved = load_case(net)
         rows.append(exact_values(meters, moved.grid, moved.power_flow()))
-    shape = count, len(meters)
-    return np.resize(rows, shape) + random.normal(0, meters.std_dev, shape)
+    return np.array(rows) + random.normal(0, meters.std_dev, (count, len(meters)))
 
 
 def on_ranks(ranks, *arguments, through=()):

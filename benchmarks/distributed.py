@@ -1,10 +1,7 @@
-"""What distribution costs: rounds, latency, a second core, and a projection to many hosts."""
+"""What distribution costs: rounds, latency, many areas, and a projection to many hosts."""
 
-import json
-import sys
 import time
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 from common import (
@@ -12,16 +9,13 @@ from common import (
     header,
     moving_scans,
     ms,
-    on_ranks,
     peak_memory,
     race,
     row,
-    source,
     voltages,
 )
 
 import gridest
-from gridest.core.transport import Transport, world
 from gridest.power.equations.system import System
 from gridest.power.inputs.simulate import simulate
 from gridest.power.linalg.factor import Factor
@@ -80,11 +74,11 @@ def later_scans(name="case118"):
 
 
 def slow_rounds():
-    """A cold `sweep` with variances on ACTIVSg70k in its 52 areas, by the delay of a round."""
-    header(slow_rounds.__doc__, "Delay", "rounds", "bytes", "processor time")
+    """A cold `sweep` with variances on ACTIVSg70k in its 52 areas, by the stated latency."""
+    header(slow_rounds.__doc__, "Latency", "rounds", "bytes", "processor time")
     loaded = case("case_ACTIVSg70k.m")
     for seconds in (0, 0.01):
-        estimator = gridest.Estimator(loaded, method="sweep", areas="case", delay=seconds)
+        estimator = gridest.Estimator(loaded, method="sweep", areas="case", latency=seconds)
         start = time.process_time()
         result = estimator.solve()
         spent = time.process_time() - start
@@ -105,32 +99,6 @@ def many_areas():
                 times[areas].append(time.process_time() - start)
             few, many = map(min, times.values())
             row(name[:-2], method or "default", ms(few), ms(many), f"{many / few:.1f}x")
-
-
-def two_ranks():
-    """A cold solve of ACTIVSg25k without variances: `sweep` on 2 ranks against `central`."""
-    header(two_ranks.__doc__, "central", "sweep", "ratio", "the cost model's sweep")
-    central, sweep = json.loads(on_ranks(2, Path(sys.executable).name, __file__))
-    model = _critical_path("case_ACTIVSg25k.m", 2)[0]
-    row(ms(central), ms(sweep), f"{central / sweep:.2f}x", ms(model))
-
-
-def _on_two_ranks():
-    ranks, name = world(), source("case_ACTIVSg25k.m")
-    central = ranks.leads and gridest.Estimator(name, method="central", transport=Transport())
-    # As with `central`, results stay where they are until they are read.
-    sweep = gridest.Estimator(name, method="sweep", areas=2, collect=())
-    best = [np.inf, np.inf]
-    for _ in range(40):
-        for index, estimator in enumerate((central, sweep)):
-            ranks.allgather(None, None)
-            start = time.perf_counter()
-            result = estimator and estimator.solve(variances=False)
-            best[index] = min(best[index], time.perf_counter() - start)
-    if ranks.leads:
-        own, whole = result.table("bus"), central.solve().table("bus")
-        assert abs(own["vm_pu"] - whole["vm_pu"][own["order"]]).max() < 1e-8
-        print(json.dumps(best))
 
 
 def _critical_path(name, areas):
@@ -198,7 +166,3 @@ def diagnosis(name="case9241pegase"):
         )
         added = f"{peak_memory(lambda solve=solve: solve(spoilt)):.0f} MB"
         row(method, ms(plain), f"{judged / plain - 1:+z.1f}x", f"{cleaned / plain:.1f}x", added)
-
-
-if __name__ == "__main__":
-    _on_two_ranks()

@@ -135,7 +135,10 @@ solver_options = _all(
            "areas' curvatures.", type=float),
     option(_LINKS, "--link-failure", "P", "The chance that a link is down in a round.",
            default=0.0),
-    option(_LINKS, "--delay", "SECONDS", "Added to every round.", default=0.0),
+    option(_LINKS, "--latency", "SECONDS", "What a message takes between your hosts. Sweeps then "
+           "spend more arithmetic to save rounds.", default=0.0),
+    option(_LINKS, "--delay", "SECONDS", "Simulate slow links: every round waits so long.",
+           default=0.0),
     option(_LINKS, "--lag", "N", "Each message arrives up to N rounds late.", default=0),
     option(_LINKS, "--bits", "N", "Quantize consensus messages to N bits a number.", type=int),
 )  # fmt: skip

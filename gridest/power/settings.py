@@ -37,6 +37,7 @@ class Settings:
     memory: int | None = None  # scans that `online` remembers; None: all, with decaying steps
     timeout: float | None = None  # seconds after which a silent rank is left behind
     seed: int = 0
+    latency: float = 0.0  # seconds that a round takes on the real links; nothing waits for it
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, str | Algorithm | None):
@@ -55,7 +56,7 @@ class Settings:
         for option in ("tol", "max_rounds", "memory", "timeout"):
             if (value := getattr(self, option)) is not None and not value > 0:
                 raise InputError(f"{option} must be above 0, not {value}")
-        for option in ("seed", "delay"):
+        for option in ("seed", "delay", "latency"):
             if not 0 <= (value := getattr(self, option)) < math.inf:
                 raise InputError(f"{option} must be 0 or more, not {value}")
         if not (isinstance(self.lag, Integral) and self.lag >= 0):

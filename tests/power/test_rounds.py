@@ -93,13 +93,15 @@ def test_slow_rounds_get_a_shallow_tree():
     assert len(slow.levels) == 2 < len(quick.levels)
 
 
-def test_the_option_delay_reaches_the_choice(monkeypatch):
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+@pytest.mark.parametrize("option, waits", [("delay", True), ("latency", False)])
+def test_a_simulated_or_a_stated_delay_reaches_the_choice(monkeypatch, option, waits):
+    sleeps = []
+    monkeypatch.setattr(time, "sleep", sleeps.append)
     monkeypatch.setattr(fronts, "_ROUND", 0)  # or so small a grid always gets a shallow tree
-    quick, slow = (
-        gridest.estimate(case("case118"), method="sweep", areas=32, delay=delay) for delay in (0, 1)
-    )
+    quick = gridest.estimate(case("case118"), method="sweep", areas=32)
+    slow = gridest.estimate(case("case118"), method="sweep", areas=32, **{option: 1})
     assert slow.rounds < quick.rounds and apart(slow, quick) < 1e-8
+    assert bool(sleeps) == waits
 
 
 def test_many_areas_do_not_each_grow_a_tree(monkeypatch):

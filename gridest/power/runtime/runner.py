@@ -225,11 +225,12 @@ class Runner:
 
     def _form_teams(self, live: list[int]) -> None:
         self._live, self._pipelines = live, []
+        delay = self.settings.latency + self.settings.delay
         for members in connected_groups(self.layout.links, live):
             own = [number for number in members if number in self._areas]
             if own:
                 areas = [self._areas[number] for number in own]
-                team = Team(members, areas, self._network(members), self._topology.owners)
+                team = Team(members, areas, self._network(members), self._topology.owners, delay)
                 tables = [self._tables[number] for number in own]
                 self._pipelines.append(Pipeline(team, tables, self.settings))
 

@@ -75,7 +75,7 @@ def split_borders(
 def choose_tree(borders: Sequence[np.ndarray], graph: Graph, delay: float) -> Tree:
     """A shallow tree saves rounds; one along the longest borders keeps fronts small.
 
-    `delay` is the seconds that a round waits. Nothing is timed, so all ranks choose alike.
+    `delay` is the seconds that a round takes. Nothing is timed, so all ranks choose alike.
     """
     if len(borders) == 1:
         return Tree({}, {0: []}, [[0]])

@@ -17,9 +17,17 @@ class Team:
     """This rank's areas of one connected group. Agent k of its network is area `members[k]`."""
 
     def __init__(
-        self, members: list[int], areas: list[Area], network: Network, owners: np.ndarray
+        self,
+        members: list[int],
+        areas: list[Area],
+        network: Network,
+        owners: np.ndarray,
+        delay: float = 0.0,
     ) -> None:
-        """`owners` has the area of each border node, by its number, and otherwise -1."""
+        """`owners` has the area of each border node, by its number, and otherwise -1.
+
+        `delay` is the seconds that a round is expected to take.
+        """
         layout = areas[0].part.layout
         self.members = members
         self.areas = areas
@@ -31,7 +39,7 @@ class Team:
         agent_of[members] = range(len(members))
         self.border_owners = agent_of[owners]  # -1 for the nodes of an absent area, too
         self.shares_border = len(members) > 1 and any(map(len, self.borders))
-        self.relay = Relay(network, choose_tree(self.borders, network.graph, network.channel.delay))
+        self.relay = Relay(network, choose_tree(self.borders, network.graph, delay))
         self.sweep = Sweep(self.relay, self.borders)
         self.answers_for = [self._answers_for(area, layout) for area in areas]
 
