@@ -9,7 +9,7 @@ from numpy import ndarray as Array
 
 from gridest.core import State
 from gridest.core.dense import divide_rows, matrix_of, root_of, with_ridge
-from gridest.core.jit import compiled, part, unsigned
+from gridest.core.jit import compiled, inlined, unsigned
 from gridest.core.overlap import Overlap
 
 # Around a loop, what an agent has told comes back to it as if it were new. Weights that are a
@@ -65,7 +65,7 @@ def _grouped(group: _Group) -> Iterator[_Group]:
         yield from _grouped(_Group(inner, first + low, bounds[low : high + 1], unsigned(within)))
 
 
-@part
+@inlined
 def _places_of(bounds: Array, places: Array, link: int) -> Array:
     return places[bounds[link, 0] - bounds[0, 0] : bounds[link + 1, 0] - bounds[0, 0]]
 
@@ -117,7 +117,7 @@ def marginal(known: Array, shared: Array, weight: Array) -> Array:
     return complement
 
 
-@part
+@inlined
 def _relative_square(change: Array, whole: Array) -> float:
     """The trace of (whole⁻¹ change)². It overwrites `change`."""
     root = root_of(whole)

@@ -7,7 +7,7 @@ each, may lie end to end: row b of their `bounds` has the start of vector b and 
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, part, unsigned
+from gridest.core.jit import compiled, inlined, unsigned
 
 _PANEL = 4  # columns; see `_subtract_known`
 _ROUNDING = 1e-13  # of a diagonal entry
@@ -29,7 +29,7 @@ def with_ridge(matrix: Array, ridge: float) -> Array:
     return matrix
 
 
-@part
+@inlined
 def _subtract_known(root: Array, rows: Array, first_row: int, first: int) -> None:
     """Begin the panel of columns from `first`: take off what all earlier columns account for.
 
@@ -49,7 +49,7 @@ def _subtract_known(root: Array, rows: Array, first_row: int, first: int) -> Non
         rows[i, j0], rows[i, j1], rows[i, j2], rows[i, j3] = left
 
 
-@part
+@inlined
 def _rest(root: Array, rows: Array, i: int, j: int) -> float:
     """An entry, less what the earlier columns of its panel account for."""
     left = rows[unsigned(i), unsigned(j)]

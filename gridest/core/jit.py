@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,11 @@ Kernel = Callable[..., Any]
 # Casts for compiled code. An unsigned index saves the test for counting from the end.
 signed: Any = np.int64
 unsigned: Any = np.uint64
+
 # No "nnan" or "ninf": a diverging run must be able to see its NaNs.
 _RELAXED = {"contract", "reassoc", "nsz", "arcp"}
-# For a part of kernels, which is compiled into each and never loaded by itself.
-part: Any = numba.njit(fastmath=_RELAXED, error_model="numpy", forceinline=True)
+_jit: Any = partial(numba.njit, fastmath=_RELAXED, error_model="numpy", no_cfunc_wrapper=True)
+inlined: Any = _jit(forceinline=True)  # a part of kernels, which is never loaded by itself
 
 _LONGEST_WAIT_SECONDS = 60  # for another process to compile one kernel
 
@@ -73,13 +74,12 @@ class _Cache(caching.FunctionCache):
 def compiled(arguments: str) -> Callable[[Kernel], Kernel]:
     """Compile for these argument types alone. `[]` marks a vector and `[,]` a matrix."""
     signature = "(" + arguments.replace("[]", "[::1]").replace("[,]", "[:, ::1]") + ",)"
-    jit: Any = numba.njit(fastmath=_RELAXED, error_model="numpy")
 
     def decorate(function: Kernel) -> Kernel:
         kept = _open_cache(function)
 
         def build() -> Kernel:
-            kernel = jit(function)
+            kernel = _jit(function)
             kernel._cache = kept  # where `cache=True` would put numba's own
             kernel.compile(signature)
             kernel.disable_compile()

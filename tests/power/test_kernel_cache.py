@@ -8,7 +8,7 @@ FILES = {
     "constants.py": "IMPORTED = 1.0\nDOTTED = 10.0\nDEEP = 100.0\nUNUSED = 0\n",
     "helpers.py": """
 from constants import DEEP
-from gridest.power.linalg.simd import inlined
+from gridest.core.jit import inlined
 
 @inlined
 def deep():

@@ -8,9 +8,8 @@ which gives a sum of squares. Only on the border does the cancellation remain.
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, part, signed
+from gridest.core.jit import compiled, inlined, signed
 from gridest.power.linalg.blocks import ROUNDING
-from gridest.power.linalg.simd import inlined
 
 _PRECISION = 1e-6  # the share of a variance that rounding may make up
 _NEGLIGIBLE = 1e-10  # pu²; a smaller variance need not be as precise
@@ -24,7 +23,7 @@ def _form(covariance: Array, p: int, of_row: complex, of_column: complex) -> flo
     return of_row.real * upper + of_row.imag * lower
 
 
-@part
+@inlined
 def _through_factor(
     start: Array,
     row: Array,

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, signed, unsigned
+from gridest.core.jit import compiled, inlined, signed, unsigned
 from gridest.power.linalg.blocks import ROUNDING
 from gridest.power.linalg.simd import (
-    inlined,
     lanes,
     less_product,
     load,

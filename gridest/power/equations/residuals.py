@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, unsigned
-from gridest.power.linalg.simd import inlined, lane, lanes, less_lanes, load, plus, store, zero
+from gridest.core.jit import compiled, inlined, unsigned
+from gridest.power.linalg.simd import lane, lanes, less_lanes, load, plus, store, zero
 from gridest.power.model.meter_types import CURRENT, KINDS, POWER, VOLTAGE
 
 _ONE = unsigned(1)

@@ -19,9 +19,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, signed, unsigned
+from gridest.core.jit import compiled, inlined, signed, unsigned
 from gridest.power.linalg.simd import (
-    inlined,
     lane,
     lanes,
     less_lanes,

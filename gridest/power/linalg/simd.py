@@ -10,8 +10,9 @@ import numba
 from llvmlite import ir
 from numba import extending
 
+from gridest.core.jit import inlined
+
 intrinsic: Any = extending.intrinsic  # its first parameter is numba's, not the caller's
-inlined: Any = numba.njit(forceinline=True)
 _VECTOR, _LANE = ir.VectorType(ir.DoubleType(), 4), ir.IntType(32)
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 from numpy import ndarray as Array
 
-from gridest.core.jit import compiled, signed, unsigned
-from gridest.power.linalg.simd import inlined
+from gridest.core.jit import compiled, inlined, signed, unsigned
 
 _leading_zeros: Any = numbers.leading_zeros
 
