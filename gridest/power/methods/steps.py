@@ -1,6 +1,6 @@
 """Step control for Gauss-Newton: when to stop, to retreat, to damp and to factorize again.
 
-Each policy has a test of its own in tests/power/test_safeguards.py.
+Each policy has a test of its own in tests/power/safeguards.
 """
 
 import math

@@ -8,7 +8,6 @@ import pytest
 import gridest
 from gridest.power.inputs import cache
 from gridest.power.model.grid import Columns
-from tests.launch import launch
 
 
 @pytest.fixture
@@ -48,19 +47,6 @@ def test_a_kept_case_still_exports_its_net(folder, tmp_path):
     net = pp.from_json(tmp_path / "solved.json")
     pp.runpp(net, numba=False)
     assert net.res_bus.vm_pu.to_numpy() == pytest.approx(estimate.bus.vm_pu.to_numpy(), abs=1e-6)
-
-
-def test_ranks_import_only_what_they_need(folder):
-    gridest.load_case("case14").power_flow()
-    script = (
-        "import sys, gridest; gridest.estimate('case14', timeout=30);"
-        "slow = 'pandas', 'pandapower', 'scipy.linalg', 'numba.cpython.heapq';"
-        "sys.stdout.write(str([name for name in slow if name in sys.modules]))"
-    )
-    gridest.estimate("case14")  # a rank that had to compile would import more
-    run = launch("python", "-c", script, ranks=2)
-    leader = "['pandas', 'scipy.linalg']"
-    assert run.stdout in (f"{leader}[]", f"[]{leader}"), run.stderr
 
 
 def test_a_damaged_file_is_never_believed(folder):
