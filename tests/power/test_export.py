@@ -7,10 +7,12 @@ import numpy as np
 import pandapower as pp
 import pypowsybl
 import pytest
+from scipy.io import savemat
 
 import gridest
 from gridest.power.export import solved_case
 from gridest.power.export.targets import NotExported
+from gridest.power.inputs.formats.matpower import SHIFT, TAP
 from tests.power import substations
 from tests.power.common import touching
 from tests.power.inputs import grids
@@ -104,6 +106,29 @@ def test_a_case_has_the_scan_s_own_settings(tmp_path):
     result = estimator.solve(controls={"trafo.0.tap_pos": -2, "line.6.in_service": 0})
     solved = pp.from_json(str(exported(result, tmp_path / "a.json")))
     assert (solved.trafo.tap_pos[0], solved.line.in_service[6]) == (-2, False)
+
+
+def test_a_matpower_case_has_the_scan_s_own_taps(tmp_path, tmp_path_factory):
+    path = matpower_case(tmp_path_factory.getbasetemp())
+    real = gridest.load_case(path).source
+    row = np.flatnonzero(real["branch"][:, TAP])[0]
+    real["branch"][row, [TAP, SHIFT]] += 0.02, 1.5
+    savemat(tmp_path / "real.mat", {"mpc": real})
+    meters = gridest.simulate(gridest.load_case(tmp_path / "real.mat")).table
+    labels = f"branch.{row + 1}.tap_pos", f"branch.{row + 1}.tap2_pos"
+    controls = dict(zip(labels, real["branch"][row, [TAP, SHIFT]], strict=True))
+    result = gridest.Estimator(path, meters, method="central").solve(controls=controls)
+    solved = gridest.load_case(exported(result, tmp_path / "a.mat")).source
+    np.testing.assert_array_equal(solved["branch"], real["branch"])
+
+
+def test_a_status_that_repeats_the_model_leaves_an_open_end_open(tmp_path):
+    network = pypowsybl.network.create_ieee14()
+    network.update_lines(id="L2-4-1", connected2=False)
+    result = gridest.Estimator(network, method="central").solve(
+        controls={"line.L2-4-1.in_service": 1}
+    )
+    assert not open_network(exported(result, tmp_path / "a.xiidm")).get_lines().connected2["L2-4-1"]
 
 
 @pytest.mark.parametrize("suffix", [".json", ".xiidm"])

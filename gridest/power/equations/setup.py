@@ -8,20 +8,13 @@ import numpy as np
 
 from gridest.power.equations.sites import Sites
 from gridest.power.model.arrays import find_ids, flags, pick, positions, sums
-from gridest.power.model.controls import Control, Controls, Devices
+from gridest.power.model.controls import COLUMNS, Control, Controls, Devices
 from gridest.power.model.grid import Grid
 from gridest.power.model.meter_types import CURRENT, POWER, VOLTAGE
 from gridest.power.model.meters import ALL_BRANCHES
 from gridest.power.model.parts import Part
 from gridest.power.model.taps import Taps
 
-# The column that a control sets, in each table that a `Device` can be in.
-_COLUMNS = {
-    "branches": "in_service",
-    "elements": "in_service",
-    "tap_changers": "position",
-    "banks": "step",
-}
 _NONE = np.empty(0, int)
 
 
@@ -67,17 +60,17 @@ class Setups:
         stated = self._stated
         news: dict[Control, float | None] = {key: None for key in stated if key not in controls}
         news |= {key: value for key, value in controls.items() if stated.get(key) != value}
-        old = {table: getattr(getattr(self._last.grid, table), n) for table, n in _COLUMNS.items()}
+        old = {table: getattr(getattr(self._last.grid, table), n) for table, n in COLUMNS.items()}
         old["branches"] = self._last.in_service
         new: dict[str, np.ndarray] = {}
         for control, value in news.items():
             device = self.devices.find(control)
-            if device is None or device.table not in _COLUMNS:
+            if device is None or device.table not in COLUMNS:
                 continue
             table, rows = device.table, device.rows
             if table not in new:
                 new[table] = old[table].copy()
-            in_case = getattr(getattr(self._case, table), _COLUMNS[table])
+            in_case = getattr(getattr(self._case, table), COLUMNS[table])
             new[table][rows] = in_case[rows] if value is None else value
         return {table: column for table, column in new.items() if (column != old[table]).any()}
 

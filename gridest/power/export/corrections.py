@@ -8,7 +8,7 @@ import numpy as np
 from gridest.power.export.editor import Change, Editor
 from gridest.power.export.point import Table
 from gridest.power.findings import Finding, Kind
-from gridest.power.model.controls import STATUS, Controls
+from gridest.power.model.controls import COLUMNS, STATUS, Control, Controls, Devices
 from gridest.power.model.grid import Branches
 
 _FACTORS = {
@@ -23,8 +23,10 @@ def correct(
     editor: Editor, controls: Controls, findings: Sequence[Finding], branches: Table
 ) -> np.ndarray:
     """Also take out the untrusted branches. Returns the rows of those that the findings changed."""
-    for (kind, element, attribute), value in controls.items():
-        editor.set(kind, element, attribute, value)
+    devices = Devices(editor.grid)
+    for control, value in controls.items():
+        if not _is_as_in_model(devices, control, value):
+            editor.set(*control, value)
     changed = []
     for finding in findings:
         if not finding.applied:
@@ -46,6 +48,18 @@ def correct(
     for kind, element in dict.fromkeys(names):
         editor.set(kind, element, STATUS, 0)
     return np.array(changed, int)
+
+
+def _is_as_in_model(devices: Devices, control: Control, value: float) -> bool:
+    """A scan may state thousands that have not moved, and each is slow to set.
+
+    The grid already has the scan's switches, so it cannot tell those of the model.
+    """
+    device, grid = devices.find(control), devices.grid
+    if device is None or not device.rows or control.kind == "switch":
+        return False
+    column = getattr(getattr(grid, device.table), COLUMNS[device.table])
+    return bool((column[device.rows] == value).all())
 
 
 def _switch(editor: Editor, finding: Finding, rows: np.ndarray, in_service: np.ndarray) -> None:

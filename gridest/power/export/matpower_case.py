@@ -12,6 +12,7 @@ from gridest.power.export.point import OperatingPoint
 from gridest.power.findings import Finding
 from gridest.power.inputs.formats import matpower as mp
 from gridest.power.model.arrays import find_ids, flags, pick, positions
+from gridest.power.model.controls import STATUS
 from gridest.power.model.grid import Grid
 
 # Further columns, as MATPOWER's `caseformat` has them.
@@ -23,6 +24,7 @@ _DEFAULTS: dict[str, dict[int, float]] = {
     "gen": {},
     "branch": {ANGMIN: -360, ANGMAX: 360},
 }
+_BRANCH_COLUMNS = {STATUS: mp.BR_STATUS, "tap_pos": mp.TAP, "tap2_pos": mp.SHIFT}  # by control
 _UNLIMITED = 99_999.0  # MW or Mvar
 
 
@@ -130,12 +132,12 @@ class MatpowerEditor(Editor):
             self._case["dcline"] = np.atleast_2d(dcline)
 
     def set(self, kind: str, element: int | str, attribute: str, value: float) -> None:
-        table = self.grid.branches if kind == "branch" else self.grid.elements
-        rows, ids = table.addressed(kind)
-        row = rows[find_ids(ids, np.array([element]))[0]]
         if kind == "branch":
-            self._case["branch"][row, mp.BR_STATUS] = value
-        elif self.grid.elements.alias_kind[row] == "generator":
+            self._case["branch"][int(element) - 1, _BRANCH_COLUMNS[attribute]] = value
+            return
+        rows, ids = self.grid.elements.addressed(kind)
+        row = rows[find_ids(ids, np.array([element]))[0]]
+        if self.grid.elements.alias_kind[row] == "generator":
             self._case["gen"][row, mp.GEN_STATUS] = value
         elif kind == "shunt":
             at = positions(self.grid.buses.index, self.grid.elements.bus[row])

@@ -9,6 +9,13 @@ import numpy as np
 from gridest.power.model.grid import Branches, Elements, Grid
 
 STATUS, STEP = "in_service", "step"
+# The column that a control sets, by the table of its `Device`. A coupler changes the nodes instead.
+COLUMNS = {
+    "branches": "in_service",
+    "elements": "in_service",
+    "tap_changers": "position",
+    "banks": "step",
+}
 _LABEL = re.compile(r"(\w+)\.(.+)\.(in[_ -]service|closed|step|tap[2-6]?[_ -]pos)", re.IGNORECASE)
 
 
