@@ -9,21 +9,22 @@ import time
 import warnings
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
 import numpy as np
-import pandas as pd
 import pypowsybl as pp
 
 import gridest
 from gridest.power.inputs.formats.powsybl_network import load_network
+from tests.power.inputs.operators_models import (
+    BRANCHES,
+    central,
+    estimated_voltages,
+    meters_of,
+    voltages,
+)
 
 BUNDLED = ("ieee300", "micro_grid_be_network", "four_substations_node_breaker_network")
-COLUMNS = ["measurement_type", "element_type", "element", "value", "std_dev", "side"]
-ENDS = {
-    "line": ("lines", {"1": "from", "2": "to"}),
-    "trafo": ("2_windings_transformers", {"1": "from", "2": "to"}),
-    "trafo3w": ("3_windings_transformers", {"1": "hv", "2": "mv", "3": "lv"}),
-    "boundary_line": ("boundary_lines", {"": "from"}),
-}
 
 
 def solves(network, **options):
@@ -32,28 +33,10 @@ def solves(network, **options):
     return pp.loadflow.run_ac(network, parameters)[0].status.name == "CONVERGED"
 
 
-def stored_voltages(network):
-    """Complex, in per unit."""
-    buses = network.get_bus_breaker_view_buses().dropna(subset="v_mag")
-    kv = network.get_voltage_levels().nominal_v[buses.voltage_level_id].to_numpy()
-    return buses.v_mag / kv * np.exp(1j * np.radians(buses.v_angle))
-
-
-def powsybl_meters(network):
-    """Voltages and flows as PowSyBl gives them."""
-    rows = [("v", "bus", id_, abs(v), 0.004, "") for id_, v in stored_voltages(network).items()]
-    for kind, (table, sides) in ENDS.items():
-        table = getattr(network, f"get_{table}")()
-        for end, side in sides.items():
-            for power in "pq":
-                values = table[power + end].dropna()
-                rows += [(power, kind, id_, value, 1.0, side) for id_, value in values.items()]
-    return pd.DataFrame(rows, columns=COLUMNS)
-
-
 def flow_error(path, network):
     """The largest gap in MVA between an estimated flow and PowSyBl's."""
-    meters = gridest.estimate(path, powsybl_meters(network), method="central").meters
+    given = meters_of(network)
+    meters = central(path, given[given.element_type.isin(["bus", *BRANCHES])]).meters
     flows = meters[meters.element_type != "bus"]
     gaps = (flows.value - flows.estimate) ** 2
     return np.sqrt(gaps.groupby([flows.element, flows.side]).sum().max())
@@ -61,9 +44,9 @@ def flow_error(path, network):
 
 def voltage_error(path):
     """The largest gap in per unit between an estimated voltage and the stored one."""
-    stored = stored_voltages(pp.network.load(path))
-    bus = gridest.estimate(path, noise=0, method="central").bus.loc[stored.index]
-    return np.abs(bus.vm_pu * np.exp(1j * np.radians(bus.va_degree)) - stored).max(skipna=False)
+    stored = voltages(pp.network.load(path))
+    estimated = estimated_voltages(central(path, noise=0))[stored.index]
+    return np.abs(estimated - stored).max(skipna=False)
 
 
 def agreement(path):

@@ -95,11 +95,10 @@ def _read(internal: Any, names: list[str]) -> Choice:
 
 def _bus_column(source: Any) -> list[Any]:
     """The column `bus` of a table, or the lines of a file that has nothing else."""
-    from gridest.power.inputs.tables.sheet import WORKBOOKS, Sheet, heading
+    from gridest.power.inputs.tables.sheet import Sheet, heading
 
-    if isinstance(source, str | os.PathLike) and not Path(source).suffix.lower().startswith(
-        (".xls", ".ods", *WORKBOOKS)
-    ):
+    is_file = isinstance(source, str | os.PathLike)
+    if is_file and not Path(source).suffix.lower().startswith((".xls", ".ods")):
         lines = _lines(Path(source))
         if lines and heading(lines[0]) == "bus":
             return lines[1:]
@@ -116,7 +115,7 @@ def _lines(path: Path) -> list[str]:
     from gridest.power.inputs.limits import check_file
 
     try:
-        with open_text(check_file(path), endless=False) as file:
+        with open_text(check_file(path)) as file:
             return [line.strip().strip('"') for line in file if line.strip()]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error

@@ -10,9 +10,10 @@ import pandapower as pp
 from gridest.power.export.editor import Change, Editor, Output
 from gridest.power.export.pandapower_branches import change_branch
 from gridest.power.export.pandapower_case import PandapowerCase
-from gridest.power.export.pandapower_elements import set_elements, table_of
+from gridest.power.export.pandapower_elements import set_elements
 from gridest.power.export.point import OperatingPoint
 from gridest.power.findings import Finding
+from gridest.power.inputs.formats.pandapower_elements import table_of
 from gridest.power.inputs.formats.pandapower_ids import SWITCHED, number_text_indices
 from gridest.power.inputs.formats.pandapower_net import CONNECTED, Converted
 from gridest.power.model.controls import STATUS

@@ -5,12 +5,8 @@ import pandapower as pp
 import pandas as pd
 
 from gridest.power.export.point import ADDED, OperatingPoint
+from gridest.power.inputs.formats.pandapower_elements import table_of
 from gridest.power.model.arrays import flags
-
-
-def table_of(kind: str) -> str:
-    """Both ends of a DC line are in one table."""
-    return "dcline" if kind.startswith("dcline") else kind
 
 
 def set_elements(net: pp.pandapowerNet, point: OperatingPoint) -> None:

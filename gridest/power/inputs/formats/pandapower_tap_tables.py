@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from pandapower.build_branch import _calc_branch_values_from_trafo_df, _trafo_df_from_trafo3w
 
-from gridest.power.inputs.formats.pandapower_taps import LEGS, flags, listed_rows, numbers
+from gridest.power.inputs.formats.pandapower_columns import is_true, numbers
+from gridest.power.inputs.formats.pandapower_taps import LEGS, listed_rows
 from gridest.power.model.grid import TapChangers, TapSteps
 
 _VOLTAGES = {
@@ -49,7 +50,7 @@ def _steps(net: Any, ppc: dict[str, Any], kind: str, rows: np.ndarray) -> TapSte
 
     side = copies.tap_side.to_numpy(object)
     log = np.log(numbers(table, "voltage_ratio")) + 1j * np.radians(numbers(table, "angle_deg"))
-    at_star_point = flags(copies, "tap_at_star_point")
+    at_star_point = is_true(copies, "tap_at_star_point")
     log = np.where(at_star_point, -log[at], log[at])
     log = np.concatenate([np.where(side == leg, log, 0) if leg else log for leg in legs])
     at_from_end = np.tile((side == "hv") != at_star_point, len(legs))

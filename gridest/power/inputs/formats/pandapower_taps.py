@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gridest.power.inputs.formats.pandapower_columns import is_true, numbers, words
 from gridest.power.model.grid import Banks, BankSteps, TapChangers
 
 LEGS = {"trafo": ("",), "trafo3w": ("hv", "mv", "lv")}
@@ -22,9 +23,9 @@ def tap_changers(net: Any) -> TapChangers:
 
 
 def _changers(table: pd.DataFrame, kind: str, prefix: str) -> TapChangers:
-    side, at_star_point = _words(table, f"{prefix}_side"), flags(table, "tap_at_star_point")
+    side, at_star_point = words(table, f"{prefix}_side"), is_true(table, "tap_at_star_point")
     law, step = _laws(table, prefix, at_star_point)
-    is_listed = flags(table, "tap_dependency_table") & (prefix == "tap")
+    is_listed = is_true(table, "tap_dependency_table") & (prefix == "tap")
     neutral = np.where(is_listed, 0, numbers(table, f"{prefix}_neutral"))
     law, step = np.where(is_listed, "table", law), np.where(is_listed, 0, step)
     position = numbers(table, f"{prefix}_pos")
@@ -34,7 +35,7 @@ def _changers(table: pd.DataFrame, kind: str, prefix: str) -> TapChangers:
     works &= is_listed | (law != "") & (abs(step) > 0)
     works &= np.isfinite(position + neutral)
     if "tap_dependency_table" not in table:  # before pandapower 3, splines gave the impedance
-        works &= ~flags(table, "tap_dependent_impedance")
+        works &= ~is_true(table, "tap_dependent_impedance")
 
     reach = np.select([law == name for name in _REACH], list(_REACH.values()), np.inf)
     with np.errstate(all="ignore"):
@@ -68,9 +69,9 @@ def _laws(
     share = numbers(table, f"{prefix}_step_percent") / 100
     angle = np.radians(numbers(table, f"{prefix}_step_degree"))
     if f"{prefix}_changer_type" in table:
-        changer = _words(table, f"{prefix}_changer_type")
+        changer = words(table, f"{prefix}_changer_type")
     elif f"{prefix}_phase_shifter" in table:  # as before pandapower 3
-        changer = np.where(flags(table, f"{prefix}_phase_shifter"), "Ideal", "Ratio")
+        changer = np.where(is_true(table, f"{prefix}_phase_shifter"), "Ideal", "Ratio")
     else:
         changer = np.full(len(table), "")
     # At a star point, pandapower ignores a tap changer whose angle is blank.
@@ -90,7 +91,7 @@ def banks(net: Any) -> tuple[Banks, BankSteps]:
         scale = (bus_kv / numbers(shunt, "vn_kv")) ** 2 / net.sn_mva
         index, step = shunt.index.to_numpy(int), numbers(shunt, "step")
         highest = np.maximum(np.nan_to_num(numbers(shunt, "max_step"), nan=np.inf), step)
-        is_listed = flags(shunt, "step_dependency_table")
+        is_listed = is_true(shunt, "step_dependency_table")
         per_step = np.where(is_listed, 0, _admittance(shunt, "p_mw", "q_mvar") * scale)
         found.append(Banks(np.full(len(shunt), "shunt"), index, step, highest, per_step))
         if is_listed.any():
@@ -103,7 +104,7 @@ def banks(net: Any) -> tuple[Banks, BankSteps]:
             step, admittance = np.append(step, zeros), np.append(admittance, zeros)
             steps = BankSteps(np.full(len(rows), "shunt"), index[rows], step, admittance)
     for kind in ("ward", "xward"):
-        if len(net[kind]) and len(idle := net[kind][~flags(net[kind], "in_service")]):
+        if len(net[kind]) and len(idle := net[kind][~is_true(net[kind], "in_service")]):
             one, whole = np.ones(len(idle)), _admittance(idle, "pz_mw", "qz_mvar") / net.sn_mva
             found.append(Banks(np.full(len(idle), kind), idle.index.to_numpy(int), one, one, whole))
     return Banks.joined(found), steps
@@ -122,21 +123,5 @@ def listed_rows(
     return np.repeat(rows, counts), order[at]
 
 
-def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
-    if column not in table:
-        return np.full(len(table), np.nan)
-    return table[column].to_numpy(float, na_value=np.nan)
-
-
-def flags(table: pd.DataFrame, column: str) -> np.ndarray:
-    return numbers(table, column) == 1
-
-
 def _admittance(table: pd.DataFrame, active: str, reactive: str) -> np.ndarray:
     return numbers(table, active) - 1j * numbers(table, reactive)
-
-
-def _words(table: pd.DataFrame, column: str) -> np.ndarray:
-    if column not in table:
-        return np.full(len(table), "")
-    return table[column].to_numpy(object, na_value="")

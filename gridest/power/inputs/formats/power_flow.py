@@ -31,12 +31,7 @@ class Dispatch(Columns):
             raise InputError(f"the power flow of {grid.name} does not converge") from error
 
     def _angles(self, grid: Grid) -> np.ndarray:
-        branches = grid.branches.take(grid.branches.in_service)
-        b = branches.dc_susceptance
-        matrix = nodal(branches.node, b[:, None, None] * [[1, -1], [-1, 1]], len(self))
-        shifted = sums(
-            branches.node.ravel(), np.outer(b * branches.shift, [1, -1]).ravel(), len(self)
-        )
+        matrix, shifted = dc_network(grid)
         angle, free = np.where(self.slack, self.angle, 0), ~self.slack
         balance = self.power.real - grid.nodes.shunt.real + shifted - matrix @ angle
         angle[free] = _factorized(matrix[free][:, free])(balance[free])
@@ -72,6 +67,14 @@ def nodal(ends: np.ndarray, blocks: np.ndarray, size: int) -> sparse.csr_array:
     """The matrix of all nodes, from a 2 × 2 block for each branch."""
     rows, columns = ends[:, [0, 0, 1, 1]].ravel(), ends[:, [0, 1, 0, 1]].ravel()
     return sparse.csr_array((blocks.ravel(), (rows, columns)), (size, size))
+
+
+def dc_network(grid: Grid) -> tuple[sparse.csr_array, np.ndarray]:
+    """The DC model's matrix, and the power that its phase shifters seem to inject at each node."""
+    branches, size = grid.branches.take(grid.branches.in_service), len(grid.nodes)
+    b = branches.dc_susceptance
+    matrix = nodal(branches.node, b[:, None, None] * [[1, -1], [-1, 1]], size)
+    return matrix, sums(branches.node.ravel(), np.outer(b * branches.shift, [1, -1]).ravel(), size)
 
 
 def _jacobian(

@@ -74,7 +74,7 @@ def read_sections(
         *_legs(network, topology, points),
         boundary,
     ]
-    return Sections(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
+    return Sections.joined(runs)
 
 
 def _sections(kind: str, table: pd.DataFrame, topology: Topology, **given: Any) -> Sections:

@@ -78,7 +78,7 @@ def to_elements(
             _scheduled("boundary_point", unpaired),
         )
     )
-    return Elements(*map(np.concatenate, zip(*(vars(run).values() for run in runs), strict=True)))
+    return Elements.joined(runs)
 
 
 def _scheduled(kind: str, table: pd.DataFrame) -> np.ndarray:

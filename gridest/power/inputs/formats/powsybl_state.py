@@ -9,7 +9,7 @@ from scipy.sparse import diags_array
 from scipy.sparse.linalg import spsolve
 
 from gridest.core.errors import InputError
-from gridest.power.inputs.formats.power_flow import nodal
+from gridest.power.inputs.formats.power_flow import dc_network, nodal
 from gridest.power.inputs.formats.powsybl_branches import LEAST_REACTANCE_PU, NO_IMPEDANCE_PU
 from gridest.power.inputs.formats.powsybl_library import powsybl
 from gridest.power.inputs.formats.powsybl_topology import BASE_MVA, trimmed
@@ -94,13 +94,7 @@ def _voltages(network: Any, grid: Grid) -> np.ndarray:
 def _dc_angles(library: Any, network: Any, grid: Grid) -> np.ndarray:
     if not _converges(library.loadflow.run_dc, network, library.loadflow.Parameters(), library):
         raise InputError(f"the DC power flow of {grid.name} has no solution")
-    branches, size = grid.branches.take(grid.branches.in_service), len(grid.nodes)
-    b = branches.dc_susceptance
-    matrix = nodal(branches.node, b[:, None, None] * [[1, -1], [-1, 1]], size)
-    shifted = np.bincount(
-        branches.node.ravel(), np.outer(b * branches.shift, [1, -1]).ravel(), size
-    )
-    angle = _filled(grid, _at_nodes(network, grid)[1], matrix, shifted)
+    angle = _filled(grid, _at_nodes(network, grid)[1], *dc_network(grid))
     return np.nan_to_num(angle + _turn(grid, angle))
 
 
