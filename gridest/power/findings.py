@@ -55,7 +55,7 @@ class Finding(NamedTuple):
     meter: int = -1  # the position in the measurement table
     given_position: float = math.nan  # of a tap changer
     estimated_position: float = math.nan
-    remark: str = ""  # such as a meter's type and side, or the branches on a busbar's other section
+    remark: str = ""  # a meter's type and side, a winding, or the branches on a busbar's section
     element_name: str = ""
 
 
@@ -65,7 +65,13 @@ def subject(finding: Finding) -> str:
         return f"meter {finding.meter}"
     if finding.kind in _TABLE_MISTAKES:
         return "the measurement table"
+    if _is_of_winding(finding):
+        return f"{_place(finding)} ({finding.remark})"
     return _place(finding)
+
+
+def _is_of_winding(finding: Finding) -> bool:
+    return finding.element_type == "trafo3w" and finding.remark.endswith(" winding")
 
 
 def _place(finding: Finding) -> str:
@@ -77,7 +83,8 @@ def _place(finding: Finding) -> str:
 
 def describe(finding: Finding) -> str:
     """Such as "trafo 7: ratio 2.5% ± 0.2 above the model, about two tap steps"."""
-    remark = f" ({finding.remark})" if finding.remark else ""
+    has_remark = finding.remark and not _is_of_winding(finding)
+    remark = f" ({finding.remark})" if has_remark else ""
     if finding.kind is Kind.METER:
         return f"{subject(finding)} at {_place(finding)}{remark}: {_error(finding)}"
     if finding.remark and finding.kind in _TABLE_MISTAKES:
@@ -95,22 +102,22 @@ def doubts(findings: Sequence[Finding]) -> list[str]:
     return [_doubt(finding, groups[finding.group]) for finding in findings]
 
 
-def in_words(findings: Sequence[Finding]) -> list[str]:
+def in_words(findings: Sequence[Finding], is_huber: bool = False) -> list[str]:
     """Each finding in full: the error, its rivals, and what the estimate makes of it."""
     return [
-        "; ".join(filter(None, (describe(finding), doubt, treatment(finding))))
+        "; ".join(filter(None, (describe(finding), doubt, treatment(finding, is_huber))))
         for finding, doubt in zip(findings, doubts(findings), strict=True)
     ]
 
 
-def treatment(finding: Finding) -> str:
+def treatment(finding: Finding, is_huber: bool = False) -> str:
     """What the estimate does about a finding."""
     if finding.kind in _TABLE_MISTAKES:
         return "the table needs mending"
     if not finding.applied:
         return "not corrected in the estimate"
     if finding.kind is Kind.METER:
-        return "the estimate leaves it out"
+        return "the estimate gives it little weight" if is_huber else "the estimate leaves it out"
     if finding.kind in (Kind.CLOCK, Kind.SCALE):
         return "the estimate uses the corrected readings"
     return "the estimate uses the corrected model"

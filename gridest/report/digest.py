@@ -136,7 +136,7 @@ class Digest:
     def findings(self) -> list[tuple[Finding, str]]:
         """Each with its text. Errors of the model come first, as they outlast the scan."""
         records = self.estimate.finding_records
-        worded = zip(records, in_words(records), strict=True)
+        worded = zip(records, in_words(records, self.estimate.is_huber), strict=True)
         return sorted(worded, key=lambda pair: pair[0].group not in self._model_groups)
 
     @cached_property

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from gridest.power.results.estimate import Estimate
-from gridest.power.results.finding_table import area_findings
 from gridest.power.results.gaps import Pair
 from gridest.power.results.tables import Table
 from gridest.power.results.whole_tables import in_order
@@ -72,7 +71,7 @@ def write_own(estimate: Estimate, out: Path, overwrite: bool = False) -> None:
         if not overwrite:
             spare_history(folder)
         files = {file: _table_csv(t, getattr(outcome, t)()) for t, file in _FILES.items()}
-        files[_FINDINGS] = csv_blocks(area_findings(estimate.finding_records, outcome))
+        files[_FINDINGS] = csv_blocks(estimate.area_finding_table(outcome))
         write_together({folder / name: content for name, content in files.items()})
         remove_stale(folder, files)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gridest.core.errors import InputError
 from gridest.power.results.estimate import Estimate
-from gridest.power.results.finding_table import COLUMNS, area_findings
+from gridest.power.results.finding_table import COLUMNS
 from gridest.power.results.tables import Table
 from gridest.report.csv_table import csv_line, csv_lines
 from gridest.report.folder import area_folder, folder_names, remove_stale
@@ -74,8 +74,8 @@ class Recorder:
                 if self._has_flows:
                     (folder / "flows.csv").unlink(missing_ok=True)
             found = []
-            if records := estimate.finding_records:
-                found = _timed_lines(estimate, area_findings(records, outcome))
+            if estimate.finding_records:
+                found = _timed_lines(estimate, estimate.area_finding_table(outcome))
             lines |= self._findings_due(folder, found)
             if self._has_flows:
                 lines |= self._flows_due(folder, estimate, outcome.branches())

@@ -178,6 +178,8 @@ def test_a_three_winding_transformers_tap_is_found(side):
     (finding,) = result.findings.query("kind == 'tap'").itertuples()
     assert (finding.element_type, finding.element) == ("trafo3w", 0)
     assert finding.estimated_position == pytest.approx(4, abs=0.5)
+    assert finding.remark == f"{side} winding"
+    assert finding.text.startswith(f"trafo3w 0 ({side} winding): ratio")
 
 
 def test_in_dc_a_phase_shift_cannot_be_told_from_a_reactance():
@@ -711,6 +713,7 @@ def test_huber_stays_robust_in_more_noise_than_stated(noise):
     robust = gridest.estimate(case("case118"), spoilt, **options)
     kept = gridest.estimate(case("case118"), spoilt, method="central", bad_data="keep")
     assert robust.trusted and robust.removed_meters == rows
+    assert robust.findings.text.str.endswith("the estimate gives it little weight").all()
     assert apart(robust, clean) < apart(kept, clean) / 10
     assert robust.noise_scale == pytest.approx(noise, rel=0.08)
 

@@ -5,5 +5,5 @@ Any suspected error is a few extra columns A of the Jacobian H. Freeing it lower
     s = bᵀ (AᵀWA − AᵀWH G⁻¹ HᵀWA)⁻¹ b,    b = AᵀWr.
 
 `proposals` lists the errors near large residuals, `sensitivity` gives their columns, `selection`
-ranks them by s, and `search` confirms the best by fitting again. `diagnose` is the way in.
+ranks them by s, and `search` accepts the best and fits again. `diagnose` is the way in.
 """

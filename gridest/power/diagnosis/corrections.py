@@ -143,11 +143,12 @@ def area_key(name: str) -> int:
     return zlib.crc32(name.encode(errors="backslashreplace"))
 
 
-def charging(branches: Branches) -> np.ndarray:
-    """The susceptance to ground at each end."""
-    ratios = np.column_stack([abs(branches.ratio), np.ones(len(branches))])
-    through = branches.series[:, None] / ratios**2
-    return np.asarray((branches.admittance[:, (0, 1), (0, 1)] - through).imag)
+def charging(branches: Branches, rows: int | slice = slice(None)) -> np.ndarray:
+    """The susceptance to ground at both ends of one branch, or of all."""
+    series, admittance = branches.series[rows], branches.admittance[rows]
+    at_from_end = admittance[..., 0, 0] - series / abs(branches.ratio[rows]) ** 2
+    at_to_end = admittance[..., 1, 1] - series
+    return np.stack([at_from_end.imag, at_to_end.imag], axis=-1)
 
 
 def changed(branches: Branches, changes: np.ndarray) -> Branches:

@@ -38,7 +38,7 @@ def linear_explanations(
         (at, pick.best, rival)
         for at, pick in enumerate(picks)
         for rival in pick.rivals
-        if not rival.correction.hypothesis.is_discrete
+        if not rival.hypothesis.is_discrete
     ]
     rivals: list[list[Correction]] = [[] for _ in picks]
     found: list[list[list[Doubt]]] = [[] for _ in picks]

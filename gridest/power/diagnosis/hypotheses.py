@@ -51,6 +51,10 @@ class Cause(Enum):
     MISTAKE = auto()
 
 
+_OF_METERS = (Cause.METER, Cause.METER_GROUP, Cause.WHOLE_GROUP)
+_DISCRETE = (Cause.OPEN_BRANCH, Cause.CLOSED_BRANCH, Cause.MISTAKE)
+
+
 class Hypothesis(NamedTuple):
     """One error at one place: a branch, a node, a coupler or a channel, as the cause has it."""
 
@@ -67,12 +71,12 @@ class Hypothesis(NamedTuple):
 
     @property
     def removes_meters(self) -> bool:
-        return self.cause in (Cause.METER, Cause.METER_GROUP, Cause.WHOLE_GROUP)
+        return self.cause in _OF_METERS
 
     @property
     def is_discrete(self) -> bool:
         """It is true or false. Its parameters only serve to screen it."""
-        return self.cause in (Cause.OPEN_BRANCH, Cause.CLOSED_BRANCH, Cause.MISTAKE)
+        return self.cause in _DISCRETE
 
     @property
     def is_continuous(self) -> bool:

@@ -1,20 +1,29 @@
 """From corrections to findings, in the user's names and units. Each area names what it holds."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gridest.core.errors import listed
 from gridest.power.diagnosis.corrections import area_key, charging
+from gridest.power.diagnosis.explanations import Explanation
 from gridest.power.diagnosis.hypotheses import Cause, Correction, Freedom, Hypothesis
 from gridest.power.diagnosis.mistakes import MISTAKES
-from gridest.power.diagnosis.search import Explanation
 from gridest.power.equations.scan import Scan
 from gridest.power.findings import Finding, Kind
 from gridest.power.model.meter_types import type_column
 from gridest.power.team.team import Team
+
+Sizes = list[tuple[float, float]]  # each parameter's value and deviation
+_KINDS_OF_IMPEDANCE = {
+    Freedom.RESISTANCE: (Kind.RESISTANCE,),
+    Freedom.REACTANCE: (Kind.REACTANCE,),
+    Freedom.IMPEDANCE: (Kind.RESISTANCE, Kind.REACTANCE),
+    Freedom.CHARGING: (Kind.CHARGING,),
+}
 
 
 def name_findings(
@@ -58,6 +67,13 @@ def name_findings(
 def _order(finding: Finding) -> tuple[Any, ...]:
     name = finding.kind, finding.element_type, str(finding.element), finding.remark
     return finding.group, not finding.applied, finding.meter, *name
+
+
+def _finding(
+    element_type: str, element: int | str, kind: Kind, *numbers: float, **more: Any
+) -> Finding:
+    given, estimated, std_dev = map(float, numbers)
+    return Finding(kind, element_type, element, given, estimated, std_dev, **more)
 
 
 class _Namer:
@@ -134,53 +150,63 @@ class _Namer:
                 remark=f"{rows.measurement_type[row]} {rows.side[row]}".strip(),
             )
 
-    def _on_branch(
-        self, hypothesis: Hypothesis, row: int, sizes: list[tuple[float, float]]
-    ) -> Iterator[Finding]:
+    def _on_branch(self, hypothesis: Hypothesis, row: int, sizes: Sizes) -> Iterator[Finding]:
         branches, cause = self._grid.branches, hypothesis.cause
-        bus = branches.bus_label[row, int(branches.bus[row, 0] < 0)].item()
-        name = branches.kind[row].item(), branches.ids[row].item()
-
-        def finding(
-            kind: Kind, given: float, estimated: float, std_dev: float, **more: Any
-        ) -> Finding:
-            return Finding(
-                kind, *name, float(given), float(estimated), float(std_dev), bus=bus, **more
-            )
-
+        end = int(branches.bus[row, 0] < 0)  # the one that is no star point
+        is_winding = branches.kind[row] == "trafo3w" and not hypothesis.windings
+        on_branch = partial(
+            _finding,
+            branches.kind[row].item(),
+            branches.ids[row].item(),
+            bus=branches.bus_label[row, end].item(),
+            remark=f"{branches.side[row, end]} winding" if is_winding else "",
+        )
         if cause in (Cause.OPEN_BRANCH, Cause.CLOSED_BRANCH, Cause.CLOSED_END):
             is_open = cause is Cause.OPEN_BRANCH
-            yield finding(Kind.STATUS, is_open, not is_open, math.nan)
+            yield on_branch(Kind.STATUS, is_open, not is_open, math.nan)
         elif cause is Cause.IMPEDANCE:
-            impedance = 1 / branches.series[row]
-            for parameter, (value, std_dev) in zip(hypothesis.parameters, sizes, strict=True):
-                for kind, given in (
-                    (Kind.RESISTANCE, impedance.real),
-                    (Kind.REACTANCE, impedance.imag),
-                    (Kind.CHARGING, charging(branches)[row].sum()),
-                ):
-                    is_series = parameter.freedom is Freedom.IMPEDANCE and kind is not Kind.CHARGING
-                    if is_series or parameter.freedom.name == kind.name:
-                        estimated = given * math.exp(value)
-                        yield finding(kind, given, estimated, abs(estimated) * std_dev, unit="pu")
+            yield from self._impedances(on_branch, hypothesis, row, sizes)
         else:
-            (value, std_dev), (position, magnitude_step, angle_step, _) = (
-                sizes[0],
-                branches.tap[row],
-            )
-            change = value if hypothesis.parameters[0].ends[0] % 2 else -value  # of ln(ratio)
-            step = magnitude_step if cause is Cause.TAP else angle_step
-            positions = {}
-            if abs(step) > 1e-9:
-                positions = {"given_position": float(position)}
-                positions["estimated_position"] = float(position + change / step)
-            if cause is Cause.TAP:
-                ratio = abs(branches.ratio[row])
-                estimated = ratio * math.exp(change)
-                yield finding(Kind.TAP, ratio, estimated, estimated * std_dev, **positions)
-            else:
-                angles = np.degrees([branches.shift[row], branches.shift[row] + change, std_dev])
-                yield finding(Kind.PHASE_SHIFT, *angles, unit="degrees", **positions)
+            yield self._ratio(on_branch, hypothesis, row, *sizes[0])
+
+    def _impedances(
+        self, on_branch: Callable[..., Finding], hypothesis: Hypothesis, row: int, sizes: Sizes
+    ) -> Iterator[Finding]:
+        impedance = 1 / self._grid.branches.series[row]
+        given = {
+            Kind.RESISTANCE: impedance.real,
+            Kind.REACTANCE: impedance.imag,
+            Kind.CHARGING: charging(self._grid.branches, row).sum(),
+        }
+        for parameter, (value, std_dev) in zip(hypothesis.parameters, sizes, strict=True):
+            for kind in _KINDS_OF_IMPEDANCE[parameter.freedom]:
+                estimated = given[kind] * math.exp(value)
+                yield on_branch(kind, given[kind], estimated, abs(estimated) * std_dev, unit="pu")
+
+    def _ratio(
+        self,
+        on_branch: Callable[..., Finding],
+        hypothesis: Hypothesis,
+        row: int,
+        value: float,
+        std_dev: float,
+    ) -> Finding:
+        """A tap or a phase shift, with the position of its changer if it has one."""
+        branches = self._grid.branches
+        position, magnitude_step, angle_step, _ = branches.tap[row].tolist()
+        change = value if hypothesis.parameters[0].ends[0] % 2 else -value  # of ln(ratio)
+        if hypothesis.cause is Cause.TAP:
+            step, ratio = magnitude_step, abs(branches.ratio[row])
+            estimated = ratio * math.exp(change)
+            finding = on_branch(Kind.TAP, ratio, estimated, estimated * std_dev)
+        else:
+            step, shift = angle_step, branches.shift[row]
+            degrees = np.degrees([shift, shift + change, std_dev])
+            finding = on_branch(Kind.PHASE_SHIFT, *degrees, unit="degrees")
+        if abs(step) > 1e-9:
+            moved = position + change / step
+            return finding._replace(given_position=position, estimated_position=moved)
+        return finding
 
     def _at_node(self, hypothesis: Hypothesis, value: float, std_dev: float) -> Iterator[Finding]:
         part = self._part

@@ -115,7 +115,6 @@ class _Place:
         self._scan, self._area, self._used = scan, scan.area, used
         self._grid, self._ends = scan.setup.grid, scan.area.branch_ends
         self._has_magnitudes = scan.area.model.has_magnitudes
-        self._charging = charging(self._grid.branches).sum(1)
         channels = scan.area.channels
         is_flow = (channels.branch >= 0) & ~channels.is_second & channels.modelled & ~scan.missing
         is_live = abs(scan.value) > CLEAR_OF_NOISE * max(scale, 1) * np.sqrt(channels.variance)
@@ -202,7 +201,7 @@ class _Place:
         choices: list[tuple[Freedom, ...]] = [(Freedom.REACTANCE,)]
         if self._has_magnitudes and self._grid.branches.series[row].real:
             choices += [(Freedom.IMPEDANCE,), (Freedom.RESISTANCE, Freedom.REACTANCE)]
-        if self._has_magnitudes and self._charging[row] > _NO_CHARGING:
+        if self._has_magnitudes and charging(self._grid.branches, row).sum() > _NO_CHARGING:
             choices += [(Freedom.CHARGING,)]
         for freedoms in choices:
             parameters = tuple(Parameter(freedom, number) for freedom in freedoms)

@@ -40,9 +40,13 @@ class Candidate(NamedTuple):
     merit: float = 0.0  # the gain, less what the hypothesis must explain to be believed
     looseness: float = 0.0  # the largest variance of a meter's error, against the meter's own
 
+    @property
+    def hypothesis(self) -> Hypothesis:
+        return self.correction.hypothesis
+
     def extends(self, best: Hypothesis) -> bool:
         """Whether this is the best with more unknowns, which makes it no other explanation."""
-        own = self.correction.hypothesis
+        own = self.hypothesis
         if best.is_discrete or own.is_discrete or len(own.parameters) <= len(best.parameters):
             return False
         if own.cause is Cause.SPLIT_BUSBAR and best.cause in (Cause.TAP, Cause.PHASE_SHIFT):
@@ -108,13 +112,13 @@ class LinearModel:
             elif hypothesis.cause is not Cause.OPEN_BRANCH or self._may_be_open(hypothesis):
                 found.append(self._fitted(hypothesis, columns, price))
         distinct = {}  # of groups that come down to the same meters, the likeliest stays
-        for each in sorted(found, key=lambda each: -each.correction.hypothesis.penalty):
-            hypothesis = each.correction.hypothesis
+        for each in sorted(found, key=lambda each: -each.hypothesis.penalty):
+            hypothesis = each.hypothesis
             distinct[hypothesis.removes_meters or hypothesis.cause, hypothesis.parameters] = each
         return [
             each
-            for each in sorted(distinct.values(), key=lambda each: each.correction.hypothesis.order)
-            if each.merit > -AS_LIKELY or each.correction.hypothesis.is_metered_open
+            for each in sorted(distinct.values(), key=lambda each: each.hypothesis.order)
+            if each.merit > -AS_LIKELY or each.hypothesis.is_metered_open
         ]
 
     def _fitted(self, hypothesis: Hypothesis, columns: np.ndarray, price: float) -> Candidate:
@@ -225,7 +229,7 @@ class LinearModel:
             contenders = [candidates[at] for at in others]
             bend = _CURVATURE * min(1, gain[best] ** 0.5 / _FULLY_BENT)
             least = merit[best] - AS_LIKELY - bend * gain[best]
-            chosen = candidates[best].correction.hypothesis
+            chosen = candidates[best].hypothesis
             rivals = [
                 each for each in contenders if each.merit > least and not each.extends(chosen)
             ]

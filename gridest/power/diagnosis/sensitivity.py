@@ -16,6 +16,7 @@ from gridest.power.team.solver import Solver
 
 _STEP = 1e-5  # of central differences, whose error is then about 1e-10
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # channels, columns and numbers
+_NO_ENTRIES: Entries = np.empty(0, int), np.empty(0, int), np.empty(0)
 
 
 class Sensitivity:
@@ -107,7 +108,9 @@ def _through_branches(
         for row, change in corrections.branch_effects(area, parameter)
         if scan.in_service[row]
     ]
-    rows, change, column = np.array(effects, int).reshape(-1, 3).T
+    if not effects:
+        return _NO_ENTRIES
+    rows, change, column = np.array(effects, int).T
     branches = scan.setup.grid.branches.take(rows)
     at_ends = system.state[area.branch_ends[rows].T]
     step = _STEP * np.eye(corrections.CHANGES)[change]
@@ -134,7 +137,9 @@ def _through_shunts(
         if parameter.freedom is Freedom.MISTAKE:
             change = MISTAKES[parameter.place].undo(scan).grid.nodes.shunt - scan.grid.nodes.shunt
             effects += [(node, change[node], column) for node in np.flatnonzero(change).tolist()]
-    node, admittance, column = np.array(effects, complex).reshape(-1, 3).T
+    if not effects:
+        return _NO_ENTRIES
+    node, admittance, column = np.array(effects, complex).T
     at = area.part.position[node.real.astype(int)]
     power = admittance.conj() * np.exp(2 * system.state.real[at])
     by_node = sparse.csr_array((power, (at, column.real.astype(int))), (area.size, len(parameters)))

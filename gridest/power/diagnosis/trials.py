@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridest.power.diagnosis import noise
 from gridest.power.diagnosis.corrections import Corrected, correct, parameter_values
 from gridest.power.diagnosis.hypotheses import USUAL_SIZE, Correction
 from gridest.power.diagnosis.sensitivity import Sensitivity
@@ -54,6 +55,16 @@ class Bench:
     @property
     def team(self) -> Team:
         return self.fitter.solver.team
+
+    @property
+    def limit(self) -> float:
+        """The normalized residual above which a reading is bad."""
+        return noise.threshold(self.observability.counts.readings)
+
+    @property
+    def price(self) -> float:
+        """What any error must take off the objective to be believed."""
+        return self.limit**2
 
     def pose(self, corrections: Sequence[Correction], known: Observability) -> Trial:
         """The trial before any fit."""

@@ -17,9 +17,16 @@ from gridest.power.findings import Finding
 from gridest.power.model.metered_couplers import as_reported
 from gridest.power.problems import Problem, Status
 from gridest.power.results.context import Context
-from gridest.power.results.finding_table import as_records, finding_table, joined, meter_values
+from gridest.power.results.finding_table import (
+    as_records,
+    concerning,
+    finding_table,
+    joined,
+    meter_values,
+)
 from gridest.power.results.gaps import Distance, Gaps
 from gridest.power.results.gathered import Gathered
+from gridest.power.results.outcome import AreaResult
 from gridest.power.results.tables import Table
 from gridest.power.results.troubles import Troubles, internal_verdicts
 from gridest.power.results.trust import Trust, count_trust
@@ -113,6 +120,11 @@ class Estimate:
         return any(verdict.status is Status.TRACKING for verdict in self._verdicts)
 
     @property
+    def is_huber(self) -> bool:
+        """Whether bad meters keep a small weight. The method `online` removes them all the same."""
+        return self.context.settings.bad_data == "huber" and not self.context.settings.tracks
+
+    @property
     def converged(self) -> bool:
         """Whether the method reached an estimate that fits the meters, on the observable part."""
         return {verdict.status for verdict in self._internal_verdicts} == {Status.CONVERGED}
@@ -191,7 +203,12 @@ class Estimate:
         """The columns of `findings` as arrays."""
         records, gathered = self.finding_records, self.gathered
         values = meter_values(records, gathered.outcomes, gathered.received.get("meters", ()))
-        return finding_table(records, values)
+        return finding_table(records, values, self.is_huber)
+
+    def area_finding_table(self, outcome: AreaResult) -> Table:
+        """The findings that concern one area, with the values of no meters but its own."""
+        own = concerning(outcome.part, self.finding_records)
+        return finding_table(own, meter_values(own, [outcome]), self.is_huber)
 
     @cached_property
     def bus(self) -> "pd.DataFrame":

@@ -31,13 +31,7 @@ def joined(verdicts: Sequence[Verdict]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.group, not finding.applied))
 
 
-def area_findings(findings: Sequence[Finding], outcome: AreaResult) -> Table:
-    """One area's own table, with the values of no meters but its own."""
-    own = _concerning(outcome.part, findings)
-    return finding_table(own, meter_values(own, [outcome]))
-
-
-def _concerning(part: Part, findings: Sequence[Finding]) -> list[Finding]:
+def concerning(part: Part, findings: Sequence[Finding]) -> list[Finding]:
     """The findings at an area's meters, buses and ties or at no place, with their rivals."""
     if not findings:
         return []
@@ -73,10 +67,12 @@ def meter_values(
     return known
 
 
-def finding_table(findings: Sequence[Finding], values: Mapping[int, float]) -> Table:
+def finding_table(
+    findings: Sequence[Finding], values: Mapping[int, float], is_huber: bool = False
+) -> Table:
     """A meter's `given` and `estimated` are blank unless `values` has its reading."""
     rows = []
-    for finding, text in zip(findings, in_words(findings), strict=True):
+    for finding, text in zip(findings, in_words(findings, is_huber), strict=True):
         row = finding._asdict() | {"kind": finding.kind.value, "text": text}
         if finding.kind is Kind.METER:
             value = values.get(finding.meter, np.nan)
