@@ -163,12 +163,15 @@ def command_sizes():
 
 
 def files():
-    """What `--out` adds to the command, on the largest grid."""
-    header(files.__doc__, "Case", "without `--out`", "with it", "files and report", "to the run")
+    """What `--out` adds to the command on the largest grid, and `write_results` called again."""
+    columns = "without `--out`", "with it", "files and report", "to the run", "`write_results`"
+    header(files.__doc__, "Case", *columns)
+    grid = source("case_ACTIVSg70k.m")
     with tempfile.TemporaryDirectory() as folder:
-        run = partial(on_ranks, 1, "gridest", source("case_ACTIVSg70k.m"))
-        bare, whole = race(run, partial(run, "--out", folder), least=2)
-    row("ACTIVSg70k", ms(bare), ms(whole), ms(whole - bare), f"{whole / bare - 1:.2f}")
+        run = partial(on_ranks, 1, "gridest", grid)
+        bare, whole = race(run, partial(run, "--out", folder))
+        (again,) = race(partial(write_results, gridest.estimate(grid), folder))
+    row("ACTIVSg70k", ms(bare), ms(whole), ms(whole - bare), f"{whole / bare - 1:.2f}", ms(again))
 
 
 def growth():

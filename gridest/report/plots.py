@@ -148,7 +148,9 @@ def comparison_figure(curves: Mapping[str, "pd.DataFrame"], target: float) -> Fi
         axes.axhline(target, color=FAINT, lw=0.8, zorder=1)
         if any(curve["bytes_sent"].any() for curve in curves.values()):
             axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(_power_of_ten)
         axes.set(xlabel=label, yscale="log")
+        axes.yaxis.set_major_formatter(_power_of_ten)
     panels[0].set_ylabel("gap to centralized (rad, pu)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure

@@ -281,8 +281,10 @@ def _conclude(out: Path, tally: Tally, command: str) -> None:
     summary = json.dumps(tally.summary(), indent=2) + "\n"
     files = {"summary.json": summary.encode()} | (tally.gaps.files() if tally.gaps else {})
     write_together({out / name: content for name, content in files.items()})
-    about = tally.about
-    found = Found(
-        tally.remarks, tally.recurring, tally.health, tally.gaps.digest() if tally.gaps else None
+    assert tally.last is not None
+    context, gaps = tally.last.context, tally.gaps.digest() if tally.gaps else None
+    found = Found(tally.remarks, tally.recurring, tally.health, gaps)
+    has_magnitudes = context.settings.grid_model.has_magnitudes
+    write_stream_report(
+        out, context.case, command, tally.simulation, tally.cut_short, found, has_magnitudes
     )
-    write_stream_report(out, about["case"], command, tally.simulation, tally.cut_short, found)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from fastnumbers import try_array
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
@@ -49,6 +50,7 @@ def write_stream_report(
     simulated: str = "",
     cut_short: str = "",
     found: Found | None = None,
+    has_magnitudes: bool = True,
 ) -> None:
     """Needs `scans.csv` in `out`, and uses `vm_pu.csv` and `va_degree.csv` if they are there."""
     scans = Scans(out / "scans.csv")
@@ -60,7 +62,8 @@ def write_stream_report(
         simulated=simulated,
         cut_short=cut_short,
         found=found or Found(),
-        voltages=_voltage_figure(out, scans) if has_voltages else None,
+        has_magnitudes=has_magnitudes,
+        voltages=_voltage_figure(out, scans, has_magnitudes) if has_voltages else None,
         health=_health_figure(scans),
         gaps=gaps_figure(found.gaps) if found and found.gaps else None,
         command=command,
@@ -169,26 +172,38 @@ def _by_band(path: Path, scans: Scans) -> tuple[list[str], Envelope]:
     envelope = Envelope(scans.steps, len(starts))
     for number, cells in zip(range(scans.count), lines, strict=False):
         if len(cells) == len(buses) + 1:  # else a rank was lost before it could name its buses
-            values = np.array([cell or "nan" for cell in cells[1:]], float)
+            values = try_array(cells[1:], on_fail=np.nan)
             low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
             envelope.add(number // scans.width, low, high)
     return [buses[start] for start in starts], envelope
 
 
 @styled()
-def _voltage_figure(out: Path, scans: Scans) -> Figure:
-    buses, magnitude = _by_band(out / "vm_pu.csv", scans)
-    angle = _by_band(out / "va_degree.csv", scans)[1]
-    figure = Figure((WIDTH, 7.5))
-    top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=(1, 1.7, 1))
-    for axes, envelope, label in ((top, magnitude, "magnitude (pu)"), (bottom, angle, "angle (°)")):
-        _band(axes, np.fmin.reduce(envelope.low, 1), np.fmax.reduce(envelope.high, 1), scans)
-        axes.set_ylabel(label)
+def _voltage_figure(out: Path, scans: Scans, has_magnitudes: bool) -> Figure:
+    if has_magnitudes:
+        figure = Figure((WIDTH, 7.5))
+        top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=(1, 1.7, 1))
+        buses, magnitude = _by_band(out / "vm_pu.csv", scans)
+        _all_buses(top, magnitude, scans, "magnitude (pu)")
+        _magnitude_map(middle, magnitude, buses, scans)
+    else:
+        figure = Figure((WIDTH, 3))
+        bottom = figure.subplots()
+    _all_buses(bottom, _by_band(out / "va_degree.csv", scans)[1], scans, "angle (°)")
+    _time_axis(bottom, scans)
+    return figure
 
+
+def _all_buses(axes: Axes, envelope: Envelope, scans: Scans, label: str) -> None:
+    _band(axes, np.fmin.reduce(envelope.low, 1), np.fmax.reduce(envelope.high, 1), scans)
+    axes.set_ylabel(label)
+
+
+def _magnitude_map(axes: Axes, magnitude: Envelope, buses: list[str], scans: Scans) -> None:
     low, high = magnitude.low, magnitude.high
     farthest: np.ndarray = np.where(1 - low > high - 1, low, high)
     reach = np.fmax.reduce(abs(farthest - 1), None, initial=0.01)
-    image = middle.imshow(
+    image = axes.imshow(
         farthest.T,
         colormaps["PuOr_r"].with_extremes(bad=FAINT),
         CenteredNorm(1, reach),
@@ -196,27 +211,28 @@ def _voltage_figure(out: Path, scans: Scans) -> Figure:
         interpolation="nearest",
         extent=(0, scans.steps, len(buses) - 0.5, -0.5),
     )
-    figure.colorbar(image, ax=middle, label="magnitude (pu)", pad=0.01)
+    axes.figure.colorbar(image, ax=axes, label="magnitude (pu)", pad=0.01)
     ticks = range(0, len(buses), -(-len(buses) // 10))
-    middle.set_yticks(ticks, [plain(buses[tick]) for tick in ticks])
-    middle.set_ylabel("bus")
-    middle.grid(False)
-    _time_axis(bottom, scans)
-    return figure
+    axes.set_yticks(ticks, [plain(buses[tick]) for tick in ticks])
+    axes.set_ylabel("bus")
+    axes.grid(False)
 
 
 @styled()
 def _health_figure(scans: Scans) -> Figure:
-    figure = Figure((WIDTH, 6.5))
-    panels, series = figure.subplots(len(_SERIES), sharex=True), scans.series
-    for column, (axes, label) in enumerate(zip(panels, _SERIES.values(), strict=True)):
-        _band(axes, series.low[:, column], series.high[:, column], scans)
-        top = np.fmax.reduce(series.high[:, column], initial=1)
-        if column == 0 and top > 20:
+    """A panel for each series that any scan has a value for."""
+    series = zip(_SERIES.items(), scans.series.low.T, scans.series.high.T, strict=True)
+    known = [(*named, low, high) for named, low, high in series if not np.isnan(high).all()]
+    figure = Figure((WIDTH, 0.5 + 1.2 * len(known)))
+    panels = figure.subplots(len(known), sharex=True)
+    for axes, (name, label, low, high) in zip(panels, known, strict=True):
+        _band(axes, low, high, scans)
+        top = np.fmax.reduce(high, initial=1)
+        if name == "fit" and top > 20:
             axes.set(ylabel=label, yscale="log")
         else:
             axes.set(ylabel=label, ylim=(-0.04 * top, 1.1 * top))
-            axes.locator_params("y", nbins=4, integer=column > 0)
+            axes.locator_params("y", nbins=4, integer=name != "fit")
     figure.align_ylabels()
     _time_axis(panels[-1], scans)
     return figure

@@ -1,4 +1,6 @@
+import re
 import tracemalloc
+from base64 import b64decode
 
 import numpy as np
 import pandas as pd
@@ -39,6 +41,17 @@ def test_areas_that_keep_their_voltages_still_get_a_report(tmp_path):
     page = runs.Page((tmp_path / "report.html").read_text("utf-8"))
     assert "Trusted:" in page.text
     assert "voltages" not in page.ids
+
+
+def test_no_panel_is_drawn_for_what_the_model_or_the_method_lacks(tmp_path):
+    write_stream(tmp_path, 8, buses=3)
+    scans = pd.read_csv(tmp_path / "scans.csv").assign(objective=np.nan)
+    scans.to_csv(tmp_path / "scans.csv", index=False)
+    write_stream_report(tmp_path, "case", "", has_magnitudes=False)
+    images = re.findall(r'base64,([^"]+)', (tmp_path / "report.html").read_text("utf-8"))
+    voltages, health = (b64decode(image).decode() for image in images)
+    assert "angle" in voltages and "magnitude" not in voltages
+    assert ">rounds<" in health and "objective" not in health and "unobservable" not in health
 
 
 def test_a_long_stream_keeps_its_spikes_in_flat_memory(tmp_path):

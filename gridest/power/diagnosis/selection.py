@@ -204,6 +204,7 @@ class LinearModel:
         starts = np.cumsum([0, *(len(candidate.steps) for candidate in candidates)])
         return csr_array((steps, columns, starts), (len(candidates), len(self.gradient)))
 
+    @np.errstate(over="ignore", invalid="ignore")  # an absurd value can make a gain infinite
     def picks(self, candidates: Sequence[Candidate]) -> list[Pick]:
         """The best candidate for each misfit, the largest first. No two picks overlap."""
         directions = self.directions(candidates)
