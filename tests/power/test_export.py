@@ -19,7 +19,7 @@ from tests.power.inputs import grids
 from tests.power.inputs.operators_models import belgium, boundary_set, cgmes, zipped
 from tests.power.inputs.text_ids import with_text_ids
 from tests.power.round_trip import gap, open_network, solve
-from tests.power.test_findings import LINE, TRAFO, changed, scene, sectioned
+from tests.power.scenes import LINE, TRAFO, changed, scene, sectioned
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::gridest.UntrustedEstimate", "ignore::DeprecationWarning"

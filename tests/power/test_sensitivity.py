@@ -19,7 +19,7 @@ from gridest.power.inputs.case import load_case
 from gridest.power.inputs.simulate import exact_values, simulate
 from gridest.power.methods.method import Solution
 from gridest.power.problems import Trouble
-from tests.power.test_findings import BUS, LINE, SECTION, sectioned
+from tests.power.scenes import BUS, LINE, SECTION, sectioned
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 STEP = 1e-6
