@@ -129,6 +129,30 @@ def test_with_no_neighbours_it_is_a_plain_estimator(ieee118, tmp_path):
     assert work.published_at["all", 2] == 2 / 30
 
 
+@pytest.mark.parametrize("size", [0.3, 2])
+def test_a_current_within_noise_of_zero_is_no_finding(ieee118, tmp_path, size):
+    """It is `size` deviations large. As in a real PMU, the noise turns it too."""
+    grid, table = ieee118[0].case, ieee118[0].table.copy()
+    magnitude, angle = (np.flatnonzero(table.measurement_type == kind)[3] for kind in ("i", "ia"))
+    std_dev = table.value[magnitude] / size
+    table.loc[[magnitude, angle], "std_dev"] = std_dev, 0.3
+    table = pd.concat([table, gridest.simulate(grid).table], ignore_index=True)
+    gridest.prepare(grid, tmp_path / "all.npz", table)
+    work = Clockwork(Meters(grid, table=table), [tmp_path / "all.npz"])
+
+    def with_noise(number, values):
+        noise = np.random.default_rng([number, 1]).normal(size=2) @ (1, 1j)
+        phasor = std_dev * (size * np.exp(1j * np.radians(values[angle])) + noise)
+        values[[magnitude, angle]] = abs(phasor), np.angle(phasor, deg=True)
+        return values
+
+    work.spoil = with_noise
+    for number in work.run(10):
+        result = work.results["all"][number]
+        assert result.trusted and not len(result.findings()["kind"])
+        assert errors(work, "all", number).max() < 5
+
+
 @pytest.mark.parametrize("name", ["2", "3"])
 def test_the_others_go_on_without_an_area_and_take_it_back(joined, name):
     del joined.services[name]

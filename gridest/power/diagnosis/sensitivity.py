@@ -10,6 +10,7 @@ from gridest.power.diagnosis.corrections import Corrected
 from gridest.power.diagnosis.hypotheses import Freedom, Parameter
 from gridest.power.diagnosis.mistakes import MISTAKES
 from gridest.power.equations.area import Area
+from gridest.power.equations.residuals import levers
 from gridest.power.equations.system import System
 from gridest.power.model.meter_types import CURRENT, POWER
 from gridest.power.team.solver import Solver
@@ -160,12 +161,10 @@ def _by_channel(area: Area, system: System, powers: sparse.csr_array) -> Entries
         size, angle = (system.target - system.residual)[currents].T
         weight = system.equations.weight[currents]
         is_phasor = (weight > 0).all(1)  # fitted along and across its measured direction
-        measured_size, measured_angle = system.target[currents].T
-        blurred = np.sqrt(measured_size**2 + 1 / np.where(is_phasor, weight[:, 0], 1))
-        length = np.maximum(np.where(is_phasor, blurred, size), 1e-9)
-        turned = (change[is_current] / voltage).conj()
-        turned *= np.exp(-1j * np.where(is_phasor, measured_angle, angle))
-        change[is_current] = turned.real + 1j * turned.imag / length
+        measured = system.target[currents][is_phasor]
+        size[is_phasor], angle[is_phasor] = levers(measured, weight[is_phasor]), measured[:, 1]
+        turned = (change[is_current] / voltage).conj() * np.exp(-1j * angle)
+        change[is_current] = turned.real + 1j * turned.imag / np.maximum(size, 1e-9)
     change[(area.sites.kind[site] != POWER) & ~is_current] = 0
     channel = 2 * site[:, None].astype(int) + (0, 1)
     return channel.ravel(), np.repeat(found.col, 2), change.astype(complex).view(float)

@@ -17,6 +17,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from gridest.core.jit import compiled, inlined, unsigned
+from gridest.power.equations.scan import CLEAR_OF_NOISE
 from gridest.power.linalg.simd import lane, lanes, less_lanes, load, plus, store, zero
 from gridest.power.model.meter_types import CURRENT, KINDS, POWER, VOLTAGE
 
@@ -38,6 +39,26 @@ def _twice(y: complex) -> Any:
 @inlined
 def _folded(sums: Any) -> complex:
     return complex(lane(sums, 0) + lane(sums, 3), lane(sums, 1) + lane(sums, 2))
+
+
+@inlined
+def _lever(size: float, size_weight: float, angle_weight: float) -> float:
+    """How far a measured phasor moves across its direction, for each radian of its angle."""
+    variance = 1 / size_weight
+    squared = size**2 + variance
+    if size**2 < CLEAR_OF_NOISE**2 * variance:
+        # Noise sets its direction, so it is known no better across than along.
+        squared = max(squared, angle_weight * variance)
+    return np.sqrt(squared)
+
+
+@compiled("f8[,], f8[,]")
+def levers(currents: Array, weight: Array) -> Array:
+    """`_lever` for each of these measured phasors."""
+    found = np.empty(len(currents))
+    for s in range(len(currents)):
+        found[s] = _lever(currents[s, 0], weight[s, 0], weight[s, 1])
+    return found
 
 
 @compiled("f8[,]")
@@ -142,7 +163,7 @@ def evaluate(
         if weight[s, 0] > 0 and weight[s, 1] > 0:
             # A phasor is fitted along and across its measured direction, which stays smooth at 0.
             turn = turns[s - currents]
-            reach = 1 / np.sqrt(target[s, 0] ** 2 + 1 / weight[s, 0])
+            reach = 1 / _lever(target[s, 0], weight[s, 0], weight[s, 1])
             r0, r1 = target[s, 0] - (current * turn).real, -(current * turn).imag * reach
         else:
             length = abs(current)
