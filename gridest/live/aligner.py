@@ -22,6 +22,7 @@ from gridest.power.streams.holding import Holder
 _USUAL_WAIT, _USUAL_HOLD = 0.1, 10.0  # seconds
 _FEWEST_HELD = 2.5  # frames, at a rate so low that the usual hold would not reach the next
 _BACKLOG = 0.25  # seconds of frames that a late `take` still gets
+_STALL = 1.0  # seconds of frames that it gets after one delay, such as a search for an error
 _SPARE_SLOTS = 16
 _MOST_CONTROLS = 100_000  # that wait for their time
 _ROUNDING = 1e-6  # seconds: a float has no finer digits for a time since 1970
@@ -75,6 +76,8 @@ class Aligner:
         self._is_angle = np.isin(rows.measurement_type, ("va", "ia"))
         self._holder = Holder(rows, self.hold, whole_grid=len(part.layout.names) == 1)
         self._backlog = max(round(_BACKLOG * rate), 1)
+        self._stall = max(round(_STALL * rate), 1)
+        self._most_behind = self._stall  # frames, of which the next `take` skips none
         self._most_slots = math.ceil((NEAR + wait) * rate) + self._backlog + _SPARE_SLOTS
 
         self._lock = threading.Lock()
@@ -100,7 +103,7 @@ class Aligner:
         """The frames that are ready at this monotonic time, oldest first."""
         with self._lock:
             newest = self._newest_ready(now)
-            self._skip_to(newest - self._backlog + 1)
+            self._shed_overload(newest)
             frames = []
             while (number := self._upcoming()) <= newest:
                 frame = self._close(int(number))
@@ -244,6 +247,17 @@ class Aligner:
         elif number <= by_any:
             due = min(due, now)
         return max(due, start)
+
+    def _shed_overload(self, newest: float) -> None:
+        """The frames of one stall all go out, as long as the estimator is catching up."""
+        behind = newest - self._upcoming() + 1
+        if behind <= self._backlog:
+            self._most_behind = self._stall
+        elif behind <= self._most_behind:
+            self._most_behind = int(behind) - 1
+        else:
+            self._most_behind = self._backlog
+            self._skip_to(newest - self._backlog + 1)
 
     def _skip_to(self, first: float) -> None:
         """Frames before this number do not go out, but their values are held."""

@@ -155,9 +155,8 @@ class Service:
         return min(due, self._wire.next_due()) if self._wire else due
 
     def _turn(self, ready: Mapping[object, int]) -> None:
-        now = time.monotonic()
-        for frame in self._aligner.take(now):
-            self._estimator.add(frame, now)
+        for frame in self._aligner.take(time.monotonic()):
+            self._estimator.add(frame, time.monotonic())
         now = time.monotonic()
         if self._wire:
             for name, payload in self._wire.receive(ready, now):

@@ -289,6 +289,26 @@ def test_under_overload_it_skips_to_the_newest_and_keeps_what_was_skipped_over()
     assert bench.frames[0].values[FLOW] == 7 and list(bench.frames[0].controls.values()) == [0]
 
 
+def taken_at(ticks):
+    """A PMU sends on time, and the estimator is free only at these frames' times."""
+    bench = Bench()
+    send, batches = bench.pmu("A"), []
+    for number in range(max(ticks) + 1):
+        bench.now = number / RATE
+        send(bench.now)
+        if number in ticks:
+            batches.append(len(bench.aligner.take(bench.now)))
+    return batches, bench.aligner.skipped
+
+
+def test_the_frames_of_a_stall_are_worked_off():
+    assert taken_at([0, 24, 36, 42, 45, 70]) == ([1, 24, 12, 6, 3, 25], 0)
+
+
+def test_an_estimator_that_does_not_catch_up_gets_only_the_newest_frames():
+    assert taken_at([0, 20, 40, 56, 68, 72]) == ([1, 20, 8, 8, 8, 4], 12 + 8 + 4)
+
+
 def test_stamps_that_never_come_due_do_not_pile_up():
     bench = Bench(start=1_200_000_000)
     send = bench.pmu("A")
