@@ -26,6 +26,7 @@ class Standing:
         self._active: list[str] = []
         self._links: list[str] = []  # of the tree
         self._own: tuple[Border, tree.Side] | None = None
+        self._followed: object = None  # what the route and the equivalents last went by
         self._made_from: object = None
         self._made_at = -math.inf
         self._told: dict[str, list[object]] = {}  # what each equivalent was made of
@@ -84,6 +85,11 @@ class Standing:
             for name, each in self._neighbours.items()
             if each.route and name in border.links and self.takes_part(each, now)
         }
+        sides = [self._neighbours[name].side for name in told]
+        inputs = border, self._own_route, self._own, told, sides
+        if inputs == self._followed:  # as in most turns of the service's loop
+            return
+        self._followed = inputs
         self.route = tree.best_route(self._own_route, told)
         self._active, self._links = list(told), tree.tree_links(self.route, told)
         self._told = {name: parts for name, parts in self._told.items() if name in self._links}

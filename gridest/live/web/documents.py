@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -130,9 +131,15 @@ def _legible(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {key: printable(fields[key]) for key in ("name", "remark")}
 
 
-def _rows(table: Table) -> list[dict[str, Any]]:
-    columns = {name: column.tolist() for name, column in table.items() if name != "order"}
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def _rows(table: Table) -> list[msgspec.Struct]:
+    names = tuple(name for name in table if name != "order")
+    return list(map(_row_type(names), *(table[name].tolist() for name in names)))
+
+
+@cache
+def _row_type(names: tuple[str, ...]) -> type[msgspec.Struct]:
+    """It is written as a dictionary would be, and is much quicker to make."""
+    return msgspec.defstruct("Row", names, gc=False)
 
 
 def _columns(table: Table, decimals: dict[str, int], *flags: str) -> Table:
