@@ -15,7 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridest.algorithms.base import FORGETTABLE, GradientMethod, at, require_positive
+from gridest.algorithms.base import (
+    FORGETTABLE,
+    GradientMethod,
+    at,
+    require_positive,
+    require_weights,
+)
 from gridest.core import Network, Oracle, State
 from gridest.core.errors import InputError
 
@@ -34,9 +40,7 @@ class Aggregating(GradientMethod):
 
     def check(self, network: Network) -> None:
         super().check(network)
-        weights = self._weights(network)
-        if weights.shape != (network.size,) or not (np.isfinite(weights) & (weights > 0)).all():
-            raise InputError(f"weights must be {network.size} positive numbers, one an agent")
+        require_weights(self.weights, network.size)
         if self.edge_weights is not None:
             size, graph = network.size, network.graph
             if self._edge_matrix.shape != (size, size):

@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gridest.algorithms.prox import Prox, ReadyProx
 from gridest.core import Algorithm, Fault, Network, Oracle
-from gridest.core.algorithm import descendants
+from gridest.core.algorithm import built_in
 from gridest.core.errors import InputError
 
 Schedule = float | Callable[[int], float]  # a constant, or a function of the step i = 1, 2, ...
@@ -35,6 +36,15 @@ def require_positive(name: str, value: object) -> None:
     """Raise unless `value` is a positive number or a schedule."""
     if not (callable(value) or (isinstance(value, Real) and 0 < float(value) < np.inf)):
         raise InputError(f"{name} must be a positive number, not {value!r}")
+
+
+def require_weights(weights: ArrayLike | None, agents: int) -> None:
+    """Raise unless there are no `weights`, or a positive one for each agent."""
+    if weights is None:
+        return
+    given = np.asarray(weights, float)
+    if given.shape != (agents,) or not (np.isfinite(given) & (given > 0)).all():
+        raise InputError(f"weights must be {agents} positive numbers, one an agent")
 
 
 @dataclass(frozen=True)
@@ -128,12 +138,5 @@ class GradientMethod(Algorithm):
         return self.prox if isinstance(self.prox, ReadyProx) and self.prox.own else None
 
     def _refusal(self, what: str, ability: str) -> InputError:
-        able = sorted(
-            {
-                kind.__name__ + " (exact)" * kind.exact
-                for kind in descendants(GradientMethod)
-                if getattr(kind, ability) and kind.name
-                if kind.__module__.startswith("gridest.algorithms")
-            }
-        )
-        return InputError(f"{type(self).__name__} cannot take {what}: use {', '.join(able)}")
+        able = built_in(lambda kind: getattr(kind, ability, False))
+        return InputError(f"{type(self).__name__} cannot take {what}: use {able}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridest.algorithms.base import GradientMethod, at
+from gridest.algorithms.base import GradientMethod, at, require_weights
 from gridest.core import Draws, Fault, Network, Oracle, State
 from gridest.core.errors import InputError, require_count
 
@@ -65,10 +65,7 @@ class FedAvg(GradientMethod):
 
     def check(self, network: Network) -> None:
         super().check(network)
-        if self.weights is not None:
-            weights = np.asarray(self.weights, float)
-            if weights.shape != (network.size,) or not (np.isfinite(weights) & (weights > 0)).all():
-                raise InputError(f"weights must be {network.size} positive numbers, one an agent")
+        require_weights(self.weights, network.size)
 
     def update(self, state: State, oracle: Oracle, network: Network) -> State:
         w, step = state["models"], at(self.step, oracle.count)

@@ -1,5 +1,6 @@
 """What an algorithm is, and what it may ask of its task."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -73,15 +74,12 @@ class Algorithm:
         if self.needs_connection:
             network.weights.require_connected()
         if unmet := network.faults - self.tolerates:
-            able = sorted(
-                {
-                    kind.__name__ + " (exact)" * kind.exact
-                    for kind in descendants(Algorithm)
-                    if kind.name and kind.needs_connection and network.faults <= kind.tolerates
-                    if kind.any_task and kind.__module__.startswith("gridest.algorithms")
-                }
+            able = built_in(
+                lambda kind: (
+                    kind.needs_connection and kind.any_task and network.faults <= kind.tolerates
+                )
             )
-            ways = [", ".join(able)] if able else []
+            ways = [able] if able else []
             if unmet <= {Fault.LINK_FAILURE, Fault.LOSS, Fault.LAG, Fault.DIRECTED_SCHEDULE}:
                 ways.append("Channel(retry=True)")
             raise InputError(
@@ -90,6 +88,15 @@ class Algorithm:
             )
 
 
-def descendants(kind: type[Algorithm]) -> list[type[Algorithm]]:
-    """All classes that derive from `kind`."""
-    return [found for child in kind.__subclasses__() for found in (child, *descendants(child))]
+def built_in(is_able: Callable[[type[Algorithm]], bool]) -> str:
+    """The names of those of gridest's own algorithms that pass this test, for a message."""
+    names = {
+        kind.__name__ + " (exact)" * kind.exact
+        for kind in _descendants(Algorithm)
+        if kind.name and kind.__module__.startswith("gridest.algorithms") and is_able(kind)
+    }
+    return ", ".join(sorted(names))
+
+
+def _descendants(kind: type[Algorithm]) -> list[type[Algorithm]]:
+    return [found for child in kind.__subclasses__() for found in (child, *_descendants(child))]

@@ -1,7 +1,6 @@
 """`run`: drive an algorithm to its end, and say how that went."""
 
 import warnings
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 from gridest.core.algorithm import Algorithm
 from gridest.core.channel import Channel
 from gridest.core.driver import iterate, local_task, starting_models
-from gridest.core.errors import InputError
+from gridest.core.errors import InputError, require_count
 from gridest.core.history import History, centralized_optimum
 from gridest.core.judge import WINDOW, Judge
 from gridest.core.network import Network
@@ -47,9 +46,9 @@ def run(
 
     Divergence and NaN end the run with that status and a `RuntimeWarning`.
     """
-    for name, value in (("rounds", rounds), ("every", 1 if every is None else every)):
-        if not (isinstance(value, Integral) and value >= 1):
-            raise InputError(f"{name} must be a whole number from 1, not {value!r}")
+    require_count("rounds", rounds)
+    if every is not None:
+        require_count("every", every)
     if not tol >= 0:
         raise InputError(f"tol must be at least 0, not {tol!r}")
     if not isinstance(algorithm, Algorithm):

@@ -1,14 +1,13 @@
 """What the agents minimise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from copy import copy
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from gridest.core.draws import Draws
-from gridest.core.errors import InputError
+from gridest.core.errors import InputError, require_count
 from gridest.core.functions import Caller, Columns, as_tuple, caller, sampled, selected, stacked
 
 
@@ -114,8 +113,7 @@ class FunctionTask(Task):
         loss: Callable[..., Any] | None,
         batched: bool | None,
     ) -> None:
-        if not (isinstance(dim, Integral) and dim >= 1):
-            raise InputError(f"dim must be a whole number from 1, not {dim!r}")
+        require_count("dim", dim)
         self.dim = int(dim)
         self._batched: bool | None = batched
         self._functions: dict[str, Any] = {"gradient": gradient, "loss": loss}
@@ -123,7 +121,7 @@ class FunctionTask(Task):
         self._samples: np.ndarray | None = None
         self._data: Any = data if callable(data) else as_tuple(data)
         if not callable(data) and self._data:
-            sizes = [len(part) if np.iterable(part) else 0 for part in self._data]
+            sizes = [_length(part) for part in self._data]
             if len(set(sizes)) > 1 or not sizes[0]:
                 raise InputError(f"the first axis of all data must be the agents: found {sizes}")
             self.size = sizes[0]
@@ -175,3 +173,8 @@ class FunctionTask(Task):
         if not np.allclose(once, twice, rtol=1e-4, atol=0, equal_nan=True):
             raise InputError("to be sampled, the gradient must average over its rows, not sum them")
         return np.array(samples)
+
+
+def _length(part: object) -> int:
+    """0 for a number, or for a generator, whose items cannot be dealt out to the agents."""
+    return len(part) if isinstance(part, Sized) and np.iterable(part) else 0

@@ -224,3 +224,8 @@ def test_float32_hides_no_mistake_and_float64_stays_strict():
         check_task(torch_task("tanh", False, lambda gradient: np.roll(gradient, 1)))
     with pytest.raises(InputError, match="does not match its loss"):
         check_task(Task.from_gradient(lambda *x: 1.0002 * one(*x), (A, Y), dim=DIM, loss=loss))
+
+
+def test_data_from_a_generator_is_refused_in_words():
+    with pytest.raises(InputError, match="first axis"):
+        Task.from_gradient(lambda w, x: w - x, (x for x in range(3)), dim=1)
