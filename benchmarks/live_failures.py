@@ -1,10 +1,8 @@
-"""Live services as they fail and return, and over a long run. PMUs are simulated.
+"""Live services as they fail and return. PMUs are simulated.
 
-`python benchmarks/live_failures.py [failures] [FRAMES]`. It needs Linux, with `ip` and `unshare`.
+`python benchmarks/live_failures.py`. It needs Linux, with `ip` and `unshare`.
 """
 
-import os
-import re
 import signal
 import subprocess
 import sys
@@ -13,44 +11,12 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 from common import header, row
+from live_common import await_joining, disorder, frames_of, missed
 
 from gridest.live.demo.deployment import Deployment
 
 OUTAGE, RECOVERY = 10, 5  # seconds
-LONGEST_START = 600
-
-
-def frames_of(site):
-    """What a service has written so far, in the order of its files."""
-    paths = [path for path in sorted(site.results.glob("*/frames.csv")) if path.stat().st_size]
-    if not paths:
-        return pd.DataFrame(columns=["time", "number", "trusted", "delay", "joint", "published"])
-    frames = pd.concat([pd.read_csv(path, dtype={"notes": str}) for path in paths])
-    is_without = frames.notes.fillna("").str.contains("without area|left out")
-    frames["joint"] = frames.trusted.astype(bool) & ~is_without
-    frames["published"] = frames.time + frames.delay
-    return frames
-
-
-def await_joining(deployment, services):
-    deadline = time.monotonic() + LONGEST_START
-    for area, site in deployment.sites.items():
-        while frames_of(site).joint.tail(30).sum() < 30:
-            if not services[area].is_running or time.monotonic() > deadline:
-                sys.exit(f"area {area} did not join:\n{services[area].last_words()}")
-            time.sleep(1)
-
-
-def disorder(frames):
-    """How many frames were written twice or out of order."""
-    return int((np.diff(frames.number) <= 0).sum())
-
-
-def missed(frames, start, end, rate):
-    return len(set(range(int(start * rate), int(end * rate))) - set(frames.number))
 
 
 def ip(*words):
@@ -147,61 +113,12 @@ def failures(folder):
             )
 
 
-def resident(child):
-    status = Path(f"/proc/{child.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1e3
-
-
-def long_run(folder, count, rate=200):
-    """Two services on the loopback, with a faulty channel a quarter of the time."""
-    deployment = Deployment("case14", folder, 2, rate=rate, results=True)
-    sites = deployment.sites
-    with ExitStack() as stack:
-        stack.enter_context(deployment.start_pmus())
-        services = {area: stack.enter_context(deployment.start_service(area)) for area in sites}
-        await_joining(deployment, services)
-        memory = {area: [] for area in sites}
-        written = 0
-        while written < count:
-            time.sleep(count / rate / 20)
-            for area, service in services.items():
-                memory[area].append(resident(service))
-            written = min(len(frames_of(site)) for site in sites.values())
-    header(
-        f"Two services of case14 at {rate} frames a second",
-        "Area",
-        "frames written",
-        "joint and trusted",
-        "skipped",
-        "twice or out of order",
-        "MB after a quarter",
-        "a half",
-        "three quarters",
-        "all",
-    )
-    for area, site in sites.items():
-        frames = frames_of(site)
-        skipped = np.ptp(frames.number) + 1 - frames.number.nunique()
-        quarters = [f"{part[-1]:.1f}" for part in np.array_split(memory[area], 4)]
-        shares = f"{len(frames):,}", f"{frames.joint.mean():.1%}", f"{skipped:,}"
-        row(area, *shares, disorder(frames), *quarters)
-
-
-def main(*parts):
-    for part in parts or ["failures", "100000"]:
-        with tempfile.TemporaryDirectory() as folder:
-            if part == "failures":
-                # Within namespaces of its own it needs no root, and can leave nothing behind.
-                private = "unshare", "--map-root-user", "--net", "--mount"
-                subprocess.run([*private, sys.executable, __file__, "--within", folder], check=True)
-            else:
-                long_run(Path(folder), int(part))
-
-
 if __name__ == "__main__":
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if sys.argv[1:2] == ["--within"]:
         subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)  # for `ip netns`
         failures(Path(sys.argv[2]))
     else:
-        main(*sys.argv[1:])
+        # Within namespaces of its own it needs no root, and can leave nothing behind.
+        private = "unshare", "--map-root-user", "--net", "--mount"
+        with tempfile.TemporaryDirectory() as scratch:
+            subprocess.run([*private, sys.executable, __file__, "--within", scratch], check=True)

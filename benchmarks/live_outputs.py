@@ -1,63 +1,57 @@
 """What the live service's result files and page cost, and whether the files survive kills."""
 
+import copy
 import multiprocessing
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from urllib.request import urlopen
 
 import numpy as np
 from common import header, ms, row
+from live_common import DIRECT
 
-import gridest
+from gridest.live.demo.deployment import Deployment
+from gridest.live.estimator import LiveEstimator
+from gridest.live.feed import Frame
 from gridest.live.recorder import Recorder
 from gridest.live.snapshot import Status
 from gridest.live.web import Dashboard
+from gridest.power.inputs.formats.area_file import read_area
 
 SECONDS = 10
 FORK = multiprocessing.get_context("fork")
 
 
-@dataclass(frozen=True)
-class Frame:
-    """A `Result` whose tables are ready, so that only the outputs' own work is timed."""
+class Replay:
+    """One frame's estimate of simulated PMUs, under any number. Each builds its tables anew."""
 
-    tables: dict
-    rate: float
-    number: int = 0
-    trusted, problems, notes = True, (), ()
+    def __init__(self, case, rate):
+        with tempfile.TemporaryDirectory() as folder:
+            deployment = Deployment(case, Path(folder), 1, rate=rate, faults=False)
+            (site,) = deployment.sites.values()
+            stored = read_area(site.config.with_suffix(".npz"))
+        self.rate, self.grid = rate, stored.part.grid
+        values = deployment.simulation.values(0)[stored.part.meters.rows.number]
+        estimator = LiveEstimator(stored, rate, {})
+        estimator.add(Frame(0, 0.0, values, None, {}), 0.0)
+        (self._result,) = estimator.advance(0.0)[1]
 
-    @property
-    def time(self):
-        return 1.8e9 + self.number / self.rate
-
-    def bus(self):
-        return self.tables["bus"]
-
-    def branches(self):
-        return self.tables["branches"]
-
-    def findings(self):
-        return self.tables["findings"]
+    def frame(self, number):
+        result = copy.copy(self._result)
+        result._outcome = replace(result._outcome)  # without the flows that it has worked out
+        result.number, result.time = number, 1.8e9 + number / self.rate
+        return result
 
 
-def first_frame(estimate, buses, rate):
-    bus = {name: column[:buses] for name, column in estimate.table("bus").items()}
-    branches = estimate.table("branches")
-    is_own = np.isin(branches["from_bus"], bus["bus"])
-    branches = {name: column[is_own] for name, column in branches.items()}
-    return Frame({"bus": bus, "branches": branches, "findings": estimate.finding_table()}, rate)
-
-
-def recording(first):
-    count = SECONDS * first.rate
+def recording(replay):
+    count = SECONDS * replay.rate
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(Path(folder))
         start, cpu = time.monotonic(), time.process_time()
         for number in range(count):
-            time.sleep(max(0, start + number / first.rate - time.monotonic()))
-            recorder.add(replace(first, number=number), 0.1)
+            time.sleep(max(0, start + number / replay.rate - time.monotonic()))
+            recorder.add(replay.frame(number), 0.1)
         recorder.close()
         cpu = time.process_time() - cpu
         size = sum(path.stat().st_size for path in Path(folder).glob("*/*"))
@@ -66,17 +60,20 @@ def recording(first):
 
 def ask(url, pause):
     while True:
-        urlopen(url).read()
+        DIRECT.open(url).read()
         time.sleep(pause)
 
 
-def viewing(first, grid, path, viewers, pause):
+def viewing(replay, path, viewers, pause):
     """The share of a core that the server takes, with the viewers in processes of their own."""
-    status = Status("A", first.rate, first, False, 0.1, 1, 0, 0, [], [])
-    dashboard = Dashboard(("127.0.0.1", 0), grid, lambda: status)
+
+    def status():
+        return Status("A", replay.rate, replay.frame(0), False, 0.1, 1, 0, 0, [], [])
+
+    dashboard = Dashboard(("127.0.0.1", 0), replay.grid, status)
     dashboard.start()
     url = "http://{}:{}".format(*dashboard.address) + path
-    urlopen(url).read()
+    DIRECT.open(url).read()
     others = [FORK.Process(target=ask, args=(url, pause)) for _ in range(viewers)]
     for other in others:
         other.start()
@@ -89,14 +86,14 @@ def viewing(first, grid, path, viewers, pause):
     return f"{cpu / SECONDS:.1%}"
 
 
-def record_from_the_start(folder, first):
+def record_from_the_start(folder, replay):
     """As a service would whose clock was set back at every restart."""
     recorder = Recorder(folder)
     for number in range(10**9):
         dropped = recorder.dropped
-        recorder.add(replace(first, number=number))
+        recorder.add(replay.frame(number))
         if recorder.dropped == dropped:
-            time.sleep(1 / first.rate)
+            time.sleep(1 / replay.rate)
 
 
 def times_in(folder, file):
@@ -105,13 +102,13 @@ def times_in(folder, file):
     return [float(line.partition(",")[0]) for some in lines for line in some[1:]]
 
 
-def kills(first, count=40):
+def kills(replay, count=40):
     random, torn = np.random.default_rng(0), 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for _ in range(count):
             before = set(folder.glob("*/vm_pu.csv"))
-            (writer := FORK.Process(target=record_from_the_start, args=(folder, first))).start()
+            (writer := FORK.Process(target=record_from_the_start, args=(folder, replay))).start()
             while not (new := set(folder.glob("*/vm_pu.csv")) - before):
                 pass
             path = new.pop()
@@ -132,15 +129,13 @@ def kills(first, count=40):
 
 
 if __name__ == "__main__":
-    estimate = gridest.estimate("case9241pegase", areas=1, plan="full")
-    grid = estimate.context.study.grid
-    frames = [first_frame(estimate, 340, 30), first_frame(estimate, 9241, 60)]
+    replays = [Replay("case300", 30), Replay("case9241pegase", 60)]
     header("Result files", "Buses", "Frames a second", "CPU a frame", "Dropped", "An hour")
-    for frame in frames:
-        row(len(frame.bus()["bus"]), frame.rate, *recording(frame))
+    for replay in replays:
+        row(len(replay.grid.buses), replay.rate, *recording(replay))
     header("The server's share of a core", "Buses", "One page", "8 clients on /state, no pause")
-    for frame in frames:
-        shares = viewing(frame, grid, "/page/view", 1, 0.5), viewing(frame, grid, "/state", 8, 0)
-        row(len(frame.bus()["bus"]), *shares)
+    for replay in replays:
+        shares = viewing(replay, "/page/view", 1, 0.5), viewing(replay, "/state", 8, 0)
+        row(len(replay.grid.buses), *shares)
     header("Kills", "Kills", "Mended", "Frames", "Twice or out of order", "Files agree")
-    kills(frames[1])
+    kills(replays[1])

@@ -1,27 +1,29 @@
 """Live services on real sockets, with simulated PMUs: `python benchmarks/live_speed.py [PART]`."""
 
 import asyncio
-import json
 import os
+import re
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.error import URLError
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 import pandas as pd
-from common import header, row
-from live_failures import await_joining, frames_of, missed
+from common import BIN, header, ms, row
+from live_common import DIRECT, LONGEST_START, await_joining, cpu_seconds, frames_of, missed
 
 import gridest
 from gridest.live.demo.deployment import Deployment
 
-SECONDS = 60
+SECONDS, ALONE_SECONDS = 60, 30
 DELAY = 0.02
 
 
@@ -50,11 +52,6 @@ class Relays:
         while data := await reader.read(1 << 20):
             self._loop.call_later(DELAY, writer.write, data)
         self._loop.call_later(DELAY, writer.close)
-
-
-def cpu_seconds(child):
-    user, system = Path(f"/proc/{child.process.pid}/stat").read_text().rsplit(")")[1].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def column(deployment, name, times):
@@ -128,28 +125,83 @@ def neighbours(folder):
     row("Each service's share of a core", f"{cores:.2f}")
 
 
+def metric(url, name):
+    """From a service's `/metrics`. It is 0 until the service answers."""
+    try:
+        with DIRECT.open(f"{url}metrics") as answer:
+            return float(re.search(rf"^gridest_{name}{{.*}} (.*)", answer.read().decode(), re.M)[1])
+    except URLError:
+        return 0.0
+
+
+def await_estimate(url):
+    deadline = time.monotonic() + LONGEST_START
+    while not metric(url, "frames_estimated_total"):
+        if time.monotonic() > deadline:
+            sys.exit(f"the service at {url} gave no estimate")
+        time.sleep(0.02)
+
+
 def alone(folder):
     """One service of case9241pegase, 60 frames a second."""
-
-    header(alone.__doc__, "Result files", "frames estimated", "skipped", "share of a core")
-    for results in (False, True):
-        deployment = Deployment("case9241pegase", folder, 1, rate=60, faults=False, results=results)
+    columns = "frames estimated", "skipped", "share of a core"
+    header(alone.__doc__, "Result files", "A bad meter every 20 s", *columns)
+    for results, faults in ((False, False), (False, True), (True, False)):
+        deployment = Deployment(
+            "case9241pegase", folder, 1, rate=60, faults=faults, results=results
+        )
         (site,) = deployment.sites.values()
 
         def counts(url=site.url):
-            with urlopen(f"{url}state") as answer:
-                state = json.load(answer)
-            return np.array([state["estimated"], state["skipped"]])
+            return np.array([metric(url, f"frames_{n}_total") for n in ("estimated", "skipped")])
 
         with deployment.start_pmus(), deployment.start_service(site.name) as service:
-            time.sleep(12)
+            await_estimate(site.url)
+            time.sleep(2)
             before, used = counts(), cpu_seconds(service)
-            time.sleep(SECONDS)
-            cores = (cpu_seconds(service) - used) / SECONDS
-            row("yes" if results else "no", *(f"{n:,}" for n in counts() - before), f"{cores:.2f}")
+            time.sleep(ALONE_SECONDS)
+            cores = (cpu_seconds(service) - used) / ALONE_SECONDS
+            choices = ("yes" if choice else "no" for choice in (results, faults))
+            row(*choices, *(f"{n:,.0f}" for n in counts() - before), f"{cores:.2f}")
+
+
+def demo_seconds(case):
+    began = time.perf_counter()
+    with subprocess.Popen(
+        [BIN / "gridest", "demo", case], stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            said = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            urls = re.findall(r"http://\S+", said)
+            assert urls, said
+            for url in urls:
+                await_estimate(url)
+            return time.perf_counter() - began
+        finally:
+            demo.terminate()
+
+
+def serve_seconds(case, folder):
+    deployment = Deployment(case, folder / case, 1)
+    (site,) = deployment.sites.values()
+    with deployment.start_pmus():
+        time.sleep(2)
+        began = time.perf_counter()
+        with deployment.start_service(site.name):
+            await_estimate(site.url)
+            return time.perf_counter() - began
+
+
+def start(folder):
+    """From the command to the first estimate, best of two."""
+    header(start.__doc__, "Case", "`gridest serve`, one area", "`gridest demo`, all of four areas")
+    for case in ("case118", "case9241pegase"):
+        serving = min(serve_seconds(case, folder) for _ in range(2))
+        row(case, ms(serving), ms(min(demo_seconds(case) for _ in range(2))))
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["neighbours", "alone"]:
+    parts = {"neighbours": neighbours, "alone": alone, "start": start}
+    for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"neighbours": neighbours, "alone": alone}[part](Path(scratch))
+            parts[part](Path(scratch))

@@ -56,6 +56,7 @@ SECTIONS = {
     "models": script("operators_models.py"),
     "live-speed": script("live_speed.py"),
     "live-failures": script("live_failures.py"),
+    "live-long": script("live_long.py"),
     "live-outputs": script("live_outputs.py"),
     "verdict": script("verdict.py"),
     "core": script("core.py"),
