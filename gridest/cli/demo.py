@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from gridest.cli.startup import lasting_objects
 from gridest.core.errors import InputError
 from gridest.core.files import locked
 from gridest.core.transport import world
@@ -47,8 +48,9 @@ def demo(case: str, areas: str, rate: int, transport: str, seed: int, out: Path 
     if world().size > 1:
         raise InputError("the demo starts its own processes: run it without mpirun")
     require_extra()
-    from gridest.live.demo.deployment import Deployment
-    from gridest.live.demo.show import show
+    with lasting_objects():
+        from gridest.live.demo.deployment import Deployment
+        from gridest.live.demo.show import show
 
     for number in _ENDINGS:
         signal.signal(number, _end)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from gridest.cli.startup import lasting_objects
 from gridest.live.extra import require_extra
 
 
@@ -22,7 +23,8 @@ def serve(config: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # until the service runs, and takes them over
         signal.signal(number, lambda *_: sys.exit(0))
     require_extra()
-    from gridest.live.service import serve as run_service
+    with lasting_objects():
+        from gridest.live.service import serve as run_service
 
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(

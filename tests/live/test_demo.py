@@ -74,7 +74,7 @@ def test_a_grid_with_no_base_voltage_is_refused(deployment):
     case, grid = deployment.case, deployment.case.grid
     grid = replace(grid, nodes=replace(grid.nodes, base_kv=0 * grid.nodes.base_kv))
     with pytest.raises(InputError, match="no base voltage"):
-        plan_pmus(replace(case, grid=grid), 30, 0, 1.0, True)
+        plan_pmus(replace(case, grid=grid), 30, 0, True)
 
 
 def test_configurations_fit_together_by_any_route(deployment, tmp_path, monkeypatch):
@@ -82,10 +82,9 @@ def test_configurations_fit_together_by_any_route(deployment, tmp_path, monkeypa
         return f"127.0.{caller}.{callee}", address[1]
 
     monkeypatch.setattr(pmus, "_STREAM_SIZE", 400)
-    sites = Deployment(deployment.case, tmp_path, 3, route=route, settings={"wait": 0.5}).sites
+    sites = Deployment(deployment.case, tmp_path, 3, route=route).sites
     configs = {name: read_config(site.config) for name, site in sites.items()}
     for name, config in configs.items():
-        assert config.wait == 0.5
         assert config.neighbours and len(config.feeds) > 1
         for other, neighbour in config.neighbours.items():
             assert name in configs[other].neighbours

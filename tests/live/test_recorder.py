@@ -2,11 +2,10 @@
 
 import logging
 import os
-import resource
 import shutil
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from gridest.core.errors import InputError
 from gridest.live import recorder as recorder_module
 from gridest.live import segments
 from gridest.live.recorder import Recorder
+from tests.full_disk import files_limited_to
 from tests.live.shown import FIRST, Frame, frame, frame_of
 from tests.report import runs
 
@@ -153,17 +153,6 @@ def test_a_folder_has_one_service_and_no_newer_format(tmp_path):
         Recorder(tmp_path)
     newer.rmdir()
     record(tmp_path, [])  # the refusal has freed the lock
-
-
-@contextmanager
-def files_limited_to(size):
-    """The system then takes a part of a write and refuses the rest, as a full disk does."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def test_a_full_disk_is_logged_once_and_counted(tmp_path, caplog):

@@ -2,8 +2,6 @@
 
 import csv
 import json
-import resource
-from contextlib import contextmanager
 from importlib import import_module
 
 import pandas as pd
@@ -13,6 +11,7 @@ import gridest
 from gridest.core.files import LOCK_FILE, locked
 from gridest.report import files, stream_page
 from gridest.report.recorder import Recorder
+from tests.full_disk import files_limited_to
 from tests.power.feeds import Split, history
 from tests.report import runs
 
@@ -81,16 +80,6 @@ def test_a_history_is_replaced_only_on_request(split, tmp_path, options):
     assert "time" not in pd.read_csv(out / "findings.csv")
 
 
-@contextmanager
-def files_of_at_most(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
 def test_a_scan_that_does_not_fit_the_disk_is_in_no_file(split, tmp_path):
     *earlier, last = gridest.Estimator(split.folder, method="sweep").stream(split.frame)
     recorder = Recorder(tmp_path, per_area=False)
@@ -99,7 +88,7 @@ def test_a_scan_that_does_not_fit_the_disk_is_in_no_file(split, tmp_path):
     before = contents(tmp_path)
     line_bytes = len(before[tmp_path / "vm_pu.csv"].splitlines(True)[-1])
     room = len(before[tmp_path / "vm_pu.csv"]) + line_bytes
-    with pytest.raises(gridest.InputError, match=r"va_degree\.csv"), files_of_at_most(room):
+    with pytest.raises(gridest.InputError, match=r"va_degree\.csv"), files_limited_to(room):
         recorder.record(last, leads=True)
     assert contents(tmp_path) == before
 

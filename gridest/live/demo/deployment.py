@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,7 +52,6 @@ class Deployment:
     host: the IPv4 address of an area's service and PMUs, by the area's name.
     route: the address that one service dials for another, from the caller's name, the callee's
         name and the address at which the callee listens. It may be that of a relay.
-    settings: more keys for the top of every configuration, such as `wait`.
     """
 
     def __init__(
@@ -63,17 +62,15 @@ class Deployment:
         *,
         rate: int = 30,
         seed: int = 0,
-        noise: float = 1.0,
         faults: bool = True,
         transport: str = "tcp",
         results: bool = False,
         host: Callable[[str], str] = lambda area: LOOPBACK,
         route: Route = lambda caller, callee, address: address,
-        settings: Mapping[str, float] | None = None,
     ) -> None:
         self.folder = folder.absolute()
         self.case = load_case(case)
-        self.meters, self.simulation = plan_pmus(self.case, rate, seed, noise, faults)
+        self.meters, self.simulation = plan_pmus(self.case, rate, seed, faults)
         self.study = read_study(self.case, self.meters, "ac", seed, "auxiliary")
         parts = divide(self.study, areas, None, centralized=False)
         paths = write_parts(parts, True, self.folder)
@@ -93,9 +90,7 @@ class Deployment:
             for site in self.sites.values():
                 if not site.config.with_suffix(".key").exists():
                     write_keys(site.config.with_suffix(""))
-                more = {"out": site.results.name} if results else {}
-                text = self._configuration(site, {**more, **(settings or {})}, route)
-                _write(site.config, text.encode())
+                _write(site.config, self._configuration(site, results, route).encode())
 
         streams = [stream for site in self.sites.values() for stream in site.streams]
         _write(self.folder / pmus.STREAMS_FILE, msgspec.json.encode(streams))
@@ -129,7 +124,8 @@ class Deployment:
         neighbours = [part.layout.names[area] for area in others]
         return Site(name, part, path.with_suffix(".toml"), listen, http, neighbours, streams)
 
-    def _configuration(self, site: Site, more: Mapping[str, Any], route: Route) -> str:
+    def _configuration(self, site: Site, results: bool, route: Route) -> str:
+        more = {"out": site.results.name} if results else {}
         stem = site.config.stem
         tables = [
             _table(

@@ -15,12 +15,10 @@ from gridest.power.model.grid import Grid
 LOAD_LEVELS = (0.96, 0.98, 1.0, 1.02, 1.04)  # factors on all load and generation
 
 
-def plan_pmus(
-    case: Case, rate: int, seed: int, noise: float, faults: bool
-) -> tuple[pd.DataFrame, Simulation]:
+def plan_pmus(case: Case, rate: int, seed: int, faults: bool) -> tuple[pd.DataFrame, Simulation]:
     """The meter table of the plan "pmu", with the names of its channels, and their simulation."""
     grid = case.grid
-    simulated = simulate(case, plan="pmu", noise=noise, seed=seed)
+    simulated = simulate(case, plan="pmu", seed=seed)
     table = simulated.table
     meters = resolve(table, grid)
     kind = meters.rows.measurement_type
@@ -38,7 +36,7 @@ def plan_pmus(
 
     voltages = np.array([_power_flow(grid, simulated.truth, level) for level in LOAD_LEVELS])
     exact = np.array([exact_values(meters, grid, state) for state in voltages])
-    std_dev = noise * meters.rows.std_dev
+    std_dev = meters.rows.std_dev
     branches = zip(sites.element_type, sites.element_label, strict=True)
     far_nodes = grid.branches.node[readings.branch[is_current]].sum(1) - readings.node[is_current]
     fault_sites = _best_checked(readings.node, is_current, far_nodes)
