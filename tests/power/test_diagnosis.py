@@ -1,5 +1,8 @@
 """Observability, bad data, variances and likely causes, by every method."""
 
+import copy
+from functools import cache
+
 import numpy as np
 import pandapower as pp
 import pandapower.networks
@@ -12,6 +15,13 @@ from gridest.power.inputs.simulate import exact_values, simulate
 from tests.power.common import ALL, apart, case, table, touching, voltages, with_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::gridest.UntrustedEstimate")
+
+
+shared_net118 = cache(pandapower.networks.case118)
+
+
+def net118():
+    return copy.deepcopy(shared_net118())
 
 
 def run(name, meters, method="central", **options):
@@ -192,7 +202,7 @@ def test_distributed_variances_and_residuals_equal_the_centralized(method):
 
 
 def spoil(mistake):
-    net, meters = pandapower.networks.case118(), table("case118")
+    net, meters = net118(), table("case118")
     kind, at_bus = meters.measurement_type, meters.element_type == "bus"
     if mistake == "opposite sign":
         meters.loc[at_bus & (kind != "v"), "value"] *= -1
@@ -209,7 +219,7 @@ def spoil(mistake):
         net.line.loc[30, "in_service"] = False
     else:
         net.line.loc[30, "in_service"] = False
-        meters, net = simulate(load_case(net)).table, pandapower.networks.case118()
+        meters, net = simulate(load_case(net)).table, net118()
     return net, meters
 
 
@@ -243,7 +253,7 @@ def test_a_poor_fit_is_not_repaired_by_discarding_meters(method):
 
 @pytest.mark.parametrize("line", [25, 56, 88, 124, 148, 171])
 def test_an_open_line_is_named_although_its_neighbours_take_the_misfit(line):
-    net = pandapower.networks.case118()
+    net = net118()
     net.line.loc[line, "in_service"] = False
     opened, meters = load_case(net), table("case118")
     noise = meters.value - table("case118", noise=0).value

@@ -1,6 +1,7 @@
 """Rank hypotheses by what they explain, in the linear model. Every area repeats this alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -102,43 +103,53 @@ class LinearModel:
 
     def candidates(self, hypotheses: Sequence[Hypothesis], price: float) -> list[Candidate]:
         """Those that could be believed, or be a rival. Any error must explain `price`."""
-        found: list[Candidate] = []
+        whole: list[Hypothesis] = []
+        splits: list[Candidate] = []
         for hypothesis in hypotheses:
-            columns = np.array([self.column[each] for each in hypothesis.parameters])
             if hypothesis.cause is Cause.METER_GROUP:
-                found += self._bad_members(hypothesis, columns, price)
+                whole += self._bad_members(hypothesis)
             elif hypothesis.cause is Cause.SPLIT_BUSBAR:
-                found += self._splits(hypothesis, columns, price)
+                splits += self._splits(hypothesis, price)
             elif hypothesis.cause is not Cause.OPEN_BRANCH or self._may_be_open(hypothesis):
-                found.append(self._fitted(hypothesis, columns, price))
+                whole.append(hypothesis)
+        found = [each for each in splits if each.merit > -AS_LIKELY]
+        whole.sort(key=_size)
+        for _, alike in groupby(whole, _size):
+            found += self._fitted(list(alike), price)
         distinct = {}  # of groups that come down to the same meters, the likeliest stays
         for each in sorted(found, key=lambda each: -each.hypothesis.penalty):
             hypothesis = each.hypothesis
             distinct[hypothesis.removes_meters or hypothesis.cause, hypothesis.parameters] = each
-        return [
-            each
-            for each in sorted(distinct.values(), key=lambda each: each.hypothesis.order)
-            if each.merit > -AS_LIKELY or each.hypothesis.is_metered_open
-        ]
+        return sorted(distinct.values(), key=lambda each: each.hypothesis.order)
 
-    def _fitted(self, hypothesis: Hypothesis, columns: np.ndarray, price: float) -> Candidate:
-        ridge = self._floor[columns] + self._prior[columns] * hypothesis.is_continuous
-        gradient = self.gradient[columns]
-        if len(columns) == 1:
-            covariance = 1 / (abs(self.information[columns, columns]) + ridge)[:, None]
+    def _columns(self, hypothesis: Hypothesis) -> list[int]:
+        return [self.column[each] for each in hypothesis.parameters]
+
+    def _fitted(self, hypotheses: Sequence[Hypothesis], price: float) -> Iterator[Candidate]:
+        """The believable ones among hypotheses that have equally many parameters."""
+        columns = np.array([self._columns(each) for each in hypotheses])
+        is_continuous = np.array([each.is_continuous for each in hypotheses])
+        ridge = self._floor[columns] + self._prior[columns] * is_continuous[:, None]
+        matrices = self.information[columns[:, :, None], columns[:, None, :]]
+        if columns.shape[1] == 1:
+            covariances = 1 / (abs(matrices) + ridge[:, :, None])
         else:
-            covariance = np.linalg.inv(self.information[np.ix_(columns, columns)] + np.diag(ridge))
-        steps = covariance @ gradient
-        gain = float(gradient @ steps)
-        if hypothesis.cause is Cause.MISTAKE and steps[0] < 0.5:
-            gain = 0.0  # it can only be undone whole
-        if hypothesis.removes_meters and gain * self._scale**2 < _AS_STATED**2:
-            gain = 0.0
-        std_devs = np.sqrt(abs(covariance.diagonal())) / self._scale
-        correction = Correction(hypothesis, tuple(steps.tolist()), tuple(std_devs.tolist()))
-        merit = gain - price - hypothesis.penalty
-        looseness = float((covariance.diagonal() * self._meter_weight[columns]).max())
-        return Candidate(correction, columns, steps, gain, merit, looseness)
+            covariances = np.linalg.inv(matrices + ridge[:, :, None] * np.eye(columns.shape[1]))
+        steps = np.einsum("hab,hb->ha", covariances, self.gradient[columns])
+        gains = (steps * self.gradient[columns]).sum(1).tolist()
+        variances = np.einsum("haa->ha", covariances)
+        std_devs = np.sqrt(abs(variances)) / self._scale
+        looseness = (variances * self._meter_weight[columns]).max(1).tolist()
+        for at, (hypothesis, gain) in enumerate(zip(hypotheses, gains, strict=True)):
+            if hypothesis.cause is Cause.MISTAKE and steps[at, 0] < 0.5:
+                gain = 0.0  # it can only be undone whole
+            if hypothesis.removes_meters and gain * self._scale**2 < _AS_STATED**2:
+                gain = 0.0
+            merit = gain - price - hypothesis.penalty
+            if merit > -AS_LIKELY or hypothesis.is_metered_open:
+                numbers = tuple(steps[at].tolist()), tuple(std_devs[at].tolist())
+                correction = Correction(hypothesis, *numbers)
+                yield Candidate(correction, columns[at], steps[at], gain, merit, looseness[at])
 
     def _may_be_open(self, hypothesis: Hypothesis) -> bool:
         """Without a flow meter, the residuals must ask for most of the branch's flow to go."""
@@ -148,10 +159,9 @@ class LinearModel:
         at = self.column[Parameter(Freedom.REACTANCE, hypothesis.place)] if whole is None else whole
         return bool(self.gradient[at] > _OPENING * (self.information[at, at] + self._floor[at]))
 
-    def _bad_members(
-        self, group: Hypothesis, columns: np.ndarray, price: float
-    ) -> Iterator[Candidate]:
+    def _bad_members(self, group: Hypothesis) -> Iterator[Hypothesis]:
         """The group less the members that fit once the others are gone, if two or more are left."""
+        columns = np.array(self._columns(group))
         matrix = self.information[np.ix_(columns, columns)] + np.diag(self._floor[columns])
         covariance, kept = np.linalg.inv(matrix), np.ones(len(columns), bool)
         errors = covariance @ self.gradient[columns]
@@ -163,18 +173,18 @@ class LinearModel:
                 members = tuple(
                     each for each, keep in zip(group.parameters, kept, strict=True) if keep
                 )
-                yield self._fitted(group._replace(parameters=members), columns[kept], price)
+                yield group._replace(parameters=members)
                 return
             follows = covariance[least] / covariance[least, least]
             errors = errors - follows * errors[least]
             covariance = covariance - np.outer(follows, covariance[least])
             kept[least] = False
 
-    def _splits(self, busbar: Hypothesis, columns: np.ndarray, price: float) -> Iterator[Candidate]:
+    def _splits(self, busbar: Hypothesis, price: float) -> Iterator[Candidate]:
         """The best few sets of ends to put on a section of their own."""
         freedoms = list(dict.fromkeys(each.freedom for each in busbar.parameters))
         ends = np.array([each.ends[0] for each in busbar.parameters[:: len(freedoms)]])
-        columns = columns.reshape(len(ends), len(freedoms)).T
+        columns = np.reshape(self._columns(busbar), (len(ends), len(freedoms))).T
         sections = np.arange(1, 2 ** len(ends) - 1)[:, None] >> np.arange(len(ends)) & 1
         block = self.information[columns[:, None, :, None], columns[None, :, None, :]]
         matrices = np.einsum("si,abij,sj->sab", sections, block, sections, optimize=len(ends) > 6)
@@ -240,3 +250,7 @@ class LinearModel:
             is_open &= ~is_same & (pull_left**2 / own > price)
             is_open[best] = False
         return picks
+
+
+def _size(hypothesis: Hypothesis) -> int:
+    return len(hypothesis.parameters)

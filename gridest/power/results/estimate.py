@@ -241,7 +241,8 @@ class Estimate:
     @property
     def dead_buses(self) -> int:
         """How many buses are out of service, or cut off from every slack with no sign of life."""
-        return sum(int(np.sum(~piece["energized"])) for piece in self.gathered.pieces("bus"))
+        bus = self.known_table("bus")
+        return 0 if bus is None else int(np.sum(~bus["energized"]))
 
     @cached_property
     def suggested_meters(self) -> list[tuple[str, int]]:
