@@ -171,15 +171,14 @@ def _corrected(
         solution,
         trial.observability,
         trial.freedom,
-        not solution.failure and noise.fits(solution.cost, trial.freedom),
-        True,
-        alarm,
-        causes,
-        name_findings(team, bench.scans, corrections, search.explanations, scale),
-        sorted(key for key in removed_keys(corrections) if key >= 0),
-        corrections,
-        trial.areas,
-        _doubts(search, residuals),
+        is_sound=not solution.failure and noise.fits(solution.cost, trial.freedom),
+        alarm=alarm,
+        causes=causes,
+        findings=name_findings(team, bench.scans, corrections, search.explanations, scale),
+        removed=sorted(key for key in removed_keys(corrections) if key >= 0),
+        corrections=corrections,
+        corrected=trial.areas,
+        doubts=_doubts(search, residuals),
     )
 
 
