@@ -259,6 +259,17 @@ def test_two_areas_whose_meters_cannot_be_told_apart_both_leave_theirs_out(joine
     assert joined.results["2"][last].problems == ["unobservable: bus 112"]
 
 
+def test_no_meter_is_accused_while_a_neighbours_equivalent_is_late(tmp_path):
+    meters = Meters(case("case89pegase"))
+    work = Clockwork(meters, gridest.split(meters.case, tmp_path, meters.table, areas=4))
+    work.carry = rewriting("1", lambda message: message._replace(equivalent=None))
+    work.run(15)
+    work.finish()
+    assert not any(results[14].notes for results in work.results.values())
+    for results in work.results.values():
+        assert not any(len(result.findings()["kind"]) for result in results.values())
+
+
 def test_a_tie_that_one_end_opens_is_open_in_both(tmp_path):
     net = operators.whole()[0]
     meters = Meters(gridest.load_case(net), "full", rate=2)

@@ -23,7 +23,7 @@ from gridest.power.results.outcome import Outcome
 from gridest.power.team.condensed import packed_blocks
 
 _UNDETERMINED = 0.05**2  # rad or pu, squared
-_OUTDATED = 2.5  # a variance by this frame's letters, over that by the tree
+_OUTDATED = 2.5  # a variance or a share by this frame's letters, over that by the tree
 _CHANCE = 1e-7  # that a clean frame has a meter in doubt
 _EXPLAINED = 0.8  # of a contradiction: if one own meter explains that much, it may be the cause
 
@@ -86,9 +86,17 @@ class Lander:
         is_checked = alone.scan.missing & area.sees_only(spread.is_determined)
         sizes = np.where(is_checked, abs(normalized), np.nan)
         self._suspects.review(sizes > doubts.APART, sizes < doubts.APART, now)
-        suspicion = self._suspicion(system, normalized, share, alone)
+        suspicion, covariance = self._suspicion(system, normalized, share, alone), spread.border
+        if suspicion:
+            # A meter that is checked from a side which the tree has yet to hear of seems to be
+            # nearly critical, and so its residual seems huge.
+            variances = system.variances(packed_blocks(heard))
+            by_letters, share_by_letters = self._judged(system, variances, alone)
+            if (share_by_letters > _OUTDATED * share)[suspicion.channels].any():
+                covariance, share = heard, share_by_letters
+                suspicion = self._suspicion(system, by_letters, share, alone)
         if suspicion:  # the error may be a neighbour's, or move us only through the neighbours
-            shift = self._shift(system, spread.border, suspicion, share)
+            shift = self._shift(system, covariance, suspicion, share)
             outcome = self._in_doubt(outcome, shift, _unturned(system.state - flight.problem.start))
         return Landed(outcome, suspicion, (words, is_joint))
 
