@@ -80,7 +80,7 @@ def calibration(name, count=601):
     meters, is_pmu = _meters(case)
     runs = [(1, False, 0.01, None)]
     runs += [(seconds, False, ramp, 10) for seconds in (1, 4) for ramp in (0.01, 0.06)]
-    runs += [(4, True, 0.01, 10)]
+    runs += [(4, True, ramp, 10) for ramp in (0.01, 0.06)]
     for seconds, is_staggered, ramp, hold in runs:
         states = flows(0.95 + ramp * np.arange(count) / RATE / 60)
         scans = _scans(case, meters, is_pmu, states, seconds * RATE, is_staggered)

@@ -12,6 +12,7 @@ from gridest.core.errors import InputError
 from gridest.power.inputs.resolve import resolve
 from gridest.power.inputs.simulate import exact_values
 from gridest.power.streams.holding import Holder, common_turn
+from gridest.power.streams.ramp import Ramp
 from tests.launch import launch
 from tests.power.common import apart, case, named, table
 from tests.threads import on_threads
@@ -63,6 +64,42 @@ def test_the_deviations_are_calibrated_while_the_load_moves():
             (bus["va_degree"] - np.degrees(np.angle(state)))[1:] / bus["va_std_degree"][1:]
         )
     assert 0.85 < np.sqrt(np.mean(np.concatenate(errors) ** 2)) < 1.15
+
+
+def ramping(ramp, count=130, period=40):
+    """Precise meters on flows that all grow by `ramp` a second, with ten scans a second."""
+    meters, is_scada = mixed()
+    is_flow = meters.measurement_type.isin(["p", "q", "i", "ia"])
+    meters = meters.assign(std_dev=meters.std_dev.mask(is_flow, meters.std_dev / 30))
+    grid, base, times = case("case30").grid, case("case30").power_flow(), np.arange(count) / 10
+    states = [base[0] + (base - base[0]) * (1 + ramp * time) for time in times]
+    resolved = resolve(meters, grid)
+    values = np.array([exact_values(resolved, grid, state) for state in states])
+    values += np.random.default_rng(0).normal(size=values.shape) * meters.std_dev.to_numpy()
+    values[(np.arange(count) % period > 0)[:, None] & is_scada] = np.nan
+    return meters, pd.DataFrame(values, columns=meters.name).assign(time=times), states
+
+
+def test_the_deviations_allow_for_a_ramp_that_leaves_all_held_flows_behind():
+    meters, scans, states = ramping(0.002)
+    estimator = gridest.Estimator(case("case30"), meters, method="central")
+    estimates = list(estimator.stream(scans, hold=10, variances=True))[40:]  # from SCADA's second
+    assert all(each.trusted and not len(each.findings) for each in estimates)
+    buses = [each.table("bus") for each in estimates]
+    pairs = zip(buses, states[40:], strict=True)
+    errors = [(bus["vm_pu"] - abs(state)) / bus["vm_std_pu"] for bus, state in pairs]
+    assert 0.5 < np.sqrt(np.mean(np.square(errors))) < 1.3
+
+
+@pytest.mark.parametrize("rate", [0, 0.002, -0.004])
+def test_a_ramp_is_measured_though_a_meter_jumps(rate):
+    meters, scans, _ = ramping(rate, count=9, period=1)
+    ramp = Ramp(resolve(meters, case("case30").grid).rows)
+    values = scans[meters.name].to_numpy()
+    values[-1, np.nanargmax(abs(meters.value / meters.std_dev).where(meters.side.notna()))] *= 2
+    for at in (0, -1):
+        ramp.measure(values[at], np.full(len(meters), scans.time.iloc[at]))
+    assert ramp.rate == pytest.approx(abs(rate), rel=0.2)
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "sweep", "areas": 3}])

@@ -9,10 +9,13 @@ from gridest.core.errors import InputError
 from gridest.power.equations.models import wrapped
 from gridest.power.model.controls import STATUS, Control, Controls
 from gridest.power.model.meters import Rows
+from gridest.power.streams.ramp import Ramp
 from gridest.power.streams.times import seconds_of
 
 _DRIFT_TIME = 1.0  # seconds in which a quantity wanders by as much as its meter's deviation
+_TOGETHER = 16.0  # times its size that a ramp's drift counts, as it never averages out
 _ROUNDING = 1e-3  # seconds, of time stamps
+_RAMP_TIME = 1.0  # seconds between two measurements of the ramp
 _PATIENCE = 1.0  # seconds for which the factors may stay out of date, if few of them are
 _FEW = 0.5  # of the values that are held
 _LONGEST_COAST = 0.25  # seconds for which the frequency may be taken as constant
@@ -30,9 +33,9 @@ def check_hold(hold: float) -> float:
     return hold
 
 
-def widening_at(age: np.ndarray) -> np.ndarray:
-    """The power of two nearest to √(1 + age), which is how a random walk adds to the noise."""
-    growth = 1 + np.maximum(age - _ROUNDING, 0) / _DRIFT_TIME
+def widening_at(age: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    """The power of two nearest to what a random walk and a ramp's `drift` make of the noise."""
+    growth = 1 + np.maximum(age - _ROUNDING, 0) / _DRIFT_TIME + (_TOGETHER * drift) ** 2
     return 2.0 ** np.round(np.log2(growth) / 2)
 
 
@@ -64,6 +67,7 @@ class Holder:
         self._statuses: dict[Control, float] = {}
         self._widening: np.ndarray | None = None
         self._angles = _Angles(rows, whole_grid)
+        self._ramp, self._measured_at = Ramp(rows), -math.inf
 
     @property
     def expiry(self) -> float:
@@ -93,28 +97,38 @@ class Holder:
         is_new = ~np.isnan(values)
         if stamps is not None:
             is_new &= stamps >= self._stamps
+        was_held = self._stamps < self._time - _ROUNDING
         self._angles.turn(self._values, time, values)
         np.copyto(self._values, values, where=is_new)
         np.copyto(self._stamps, time if stamps is None else stamps, where=is_new)
         earliest = max(time - self._hold - _ROUNDING, min(self._valid_since, time))
         self._values[self._stamps < earliest] = np.nan
         self._time = time
-        self._widen()
+        if time - self._measured_at >= _RAMP_TIME - _ROUNDING:
+            self._ramp.measure(self._values, self._stamps)
+            self._measured_at = time
+        self._widen(was_held)
         return self._values.copy(), self._widening
 
-    def _widen(self) -> None:
+    def _widen(self, was_held: np.ndarray) -> None:
         """Every change costs a factorization, so a few that are due wait for others."""
         is_known = ~np.isnan(self._values)
-        aged = np.flatnonzero(is_known & (self._stamps < self._time - _DRIFT_TIME - _ROUNDING))
+        is_held = is_known & (self._stamps < self._time - _ROUNDING)
+        if self._ramp.rate:  # a slow meter's factor must serve for the second to come
+            aged = np.flatnonzero(is_held | is_known & was_held)
+        else:
+            aged = np.flatnonzero(is_known & (self._stamps < self._time - _DRIFT_TIME - _ROUNDING))
         if self._widening is None and not len(aged):
             return
+        age = self._time - self._stamps[aged]
+        seconds = np.maximum(np.ceil(age - _ROUNDING), 1)
         wanted = np.ones(len(is_known))
-        wanted[aged] = widening_at(self._time - self._stamps[aged])
+        wanted[aged] = widening_at(age, self._ramp.speeds[aged] * seconds)
         outdated = np.count_nonzero(wanted != (1 if self._widening is None else self._widening))
         is_due = self._time - self._widened_at >= _PATIENCE - _ROUNDING
-        held = np.count_nonzero(is_known & (self._stamps < self._time))
-        if outdated > (0 if is_due else _FEW * held):
-            self._widening, self._widened_at = wanted if len(aged) else None, self._time
+        if outdated > (0 if is_due else _FEW * np.count_nonzero(is_held)):
+            self._widening = wanted if wanted.max() > 1 else None
+            self._widened_at = self._time
 
 
 class Held(NamedTuple):
