@@ -11,10 +11,10 @@ from gridest.power.areas.loose import LooseArea, TieEnd
 from gridest.power.areas.ordering import elimination_orders
 from gridest.power.areas.pairing import End, Pairing
 from gridest.power.areas.tie_taps import taps_of, with_taps
+from gridest.power.inputs.injections import zero_readings
 from gridest.power.model.arrays import flags, pick
 from gridest.power.model.grid import Branches, Buses, Grid, Nodes
-from gridest.power.model.meter_types import Quantity
-from gridest.power.model.meters import ALL_BRANCHES, Meters, Readings
+from gridest.power.model.meters import Meters, Readings
 from gridest.power.model.parts import Part
 
 _SAME_TIE = 1e-2  # how far two operators' parameters of one tie may differ without a note
@@ -77,7 +77,7 @@ class Splice:
             ),
         )
         grid = self._with_tie_taps(grid, branch_ids[order], [end for _, end in told])
-        meters = self._meters(node_of, np.argsort(order))
+        meters = self._meters(grid, node_of, np.argsort(order))
         far_buses, far_bus_ids = self._far_buses(told)
         is_tie = branch_ids >= pairing.first_tie
         is_tie[[area.points[end.key].branch for _, end in told]] = True  # an own half too
@@ -236,7 +236,7 @@ class Splice:
                 "neighbour, whose values are used"
             )
 
-    def _meters(self, node_of: np.ndarray, branch_of: np.ndarray) -> Meters:
+    def _meters(self, grid: Grid, node_of: np.ndarray, branch_of: np.ndarray) -> Meters:
         """Without the readings at joined stubs, and with a zero injection at each midpoint."""
         rows, readings = self._area.meters.rows, self._area.meters.readings
         is_kept = ~self._is_joined[readings.node]
@@ -250,14 +250,7 @@ class Splice:
         )
         kept = readings.take(is_kept)
         branch = np.where(kept.branch < 0, kept.branch, pick(branch_of, kept.branch.clip(min=-1)))
-        midpoints = np.repeat(node_of[self._is_midpoint], 2)
-        zeros = Readings(
-            quantity=np.tile([Quantity.P, Quantity.Q], len(midpoints) // 2),
-            node=midpoints,
-            branch=np.full(len(midpoints), ALL_BRANCHES),
-            shunt=np.zeros(len(midpoints), complex),
-            exact=np.ones(len(midpoints), bool),
-        )
+        zeros = zero_readings(grid, node_of[self._is_midpoint])
         kept = replace(kept, node=node_of[kept.node], branch=branch)
         return Meters(rows, Readings.joined([kept, zeros]))
 

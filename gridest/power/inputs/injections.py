@@ -8,8 +8,8 @@ from gridest.core.errors import InputError, unknown
 from gridest.power.inputs.locate import Places
 from gridest.power.model.arrays import find_ids, flags, pick, positions, sums
 from gridest.power.model.grid import Grid
-from gridest.power.model.meter_types import VOLTAGE
-from gridest.power.model.meters import Meters
+from gridest.power.model.meter_types import VOLTAGE, Quantity
+from gridest.power.model.meters import ALL_BRANCHES, Meters, Readings
 
 
 def injectors(grid: Grid) -> np.ndarray:
@@ -117,6 +117,18 @@ def zero_nodes(grid: Grid, choice: str | Iterable[int | str], metered: np.ndarra
             "or a generator: list both or neither"
         )
     return np.flatnonzero(zero | chosen)
+
+
+def zero_readings(grid: Grid, nodes: np.ndarray) -> Readings:
+    """The P and Q of these nodes' injections, which are exactly zero."""
+    node = np.repeat(nodes, 2)
+    return Readings(
+        quantity=np.tile([Quantity.P, Quantity.Q], len(nodes)),
+        node=node,
+        branch=np.full(len(node), ALL_BRANCHES),
+        shunt=grid.nodes.shunt[node],
+        exact=np.ones(len(node), bool),
+    )
 
 
 def _open_bays(grid: Grid) -> np.ndarray:

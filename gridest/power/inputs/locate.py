@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,26 @@ class Places(Columns):
     branch: np.ndarray
 
 
+class _Given(NamedTuple):
+    """The rows of the table that name one type of element."""
+
+    rows: np.ndarray
+    ids: np.ndarray
+    side: np.ndarray  # each one's place in `words`
+    words: np.ndarray
+    refuse: Refuse
+
+
+@dataclass(frozen=True)
+class _Ends(Columns):
+    """Both ends of some two-ports, one after the other."""
+
+    owner: np.ndarray  # the first two-port of its element, as a transformer may have three
+    side: np.ndarray
+    bus: np.ndarray  # -1 at a star point
+    bus_label: np.ndarray
+
+
 def locate(grid: Grid, kinds: Words, index: np.ndarray, sides: Words, refuse: Refuse) -> Places:
     """Find each row's element. Rows that have none are passed to `refuse`.
 
@@ -56,12 +77,13 @@ def locate(grid: Grid, kinds: Words, index: np.ndarray, sides: Words, refuse: Re
     for code in np.flatnonzero(is_known):
         kind = str(words[code])
         rows = np.flatnonzero(codes == code)
+        given = _Given(rows, index[rows], sides[0][rows], sides[1], refuse)
         if kind == "bus":
-            hits = found.bus_row[rows] = _on_buses(grid, index[rows])
+            hits = found.bus_row[rows] = _on_buses(grid, given.ids)
         elif kind in BRANCH_TYPES:
-            hits = _on_branches(grid, kind, rows, index, sides, found, refuse)
+            hits = _on_branches(grid, kind, given, found)
         else:
-            hits = _on_elements(grid, kind, rows, index, sides, found, refuse)
+            hits = _on_elements(grid, kind, given, found)
         refuse(rows[hits < 0], absent)
     at_bus = found.bus_row >= 0
     found.bus[at_bus] = grid.buses.index[found.bus_row[at_bus]]
@@ -93,23 +115,18 @@ def _on_buses(grid: Grid, ids: np.ndarray) -> np.ndarray:
     return np.where(rows >= 0, rows, pick(hosts, find_ids(section_ids, ids)))
 
 
-def _on_elements(
-    grid: Grid,
-    kind: str,
-    rows: np.ndarray,
-    index: np.ndarray,
-    sides: Words,
-    found: Places,
-    refuse: Refuse,
-) -> np.ndarray:
+def _on_elements(grid: Grid, kind: str, given: _Given, found: Places) -> np.ndarray:
+    """Fill in the rows of `found`. The result is -1 for each whose element does not exist."""
+    rows = given.rows
+
     def find(name: str) -> np.ndarray:
         candidates, numbers = grid.elements.addressed(name)
-        return pick(candidates, find_ids(numbers, index[rows]))
+        return pick(candidates, find_ids(numbers, given.ids))
 
     if kind == "dcline":  # an injection at either end
-        side = np.char.lower(sides[1])[sides[0][rows]]
+        side = np.char.lower(given.words)[given.side]
         sideless = rows[(side != "from") & (side != "to")]
-        refuse(sideless, lambda row: "the side of a dcline must be from or to")
+        given.refuse(sideless, lambda row: "the side of a dcline must be from or to")
         hits = np.where(side == "from", find("dcline_from"), find("dcline_to"))
     else:
         hits = find(kind)
@@ -118,62 +135,65 @@ def _on_elements(
     return found.bus_row[rows]
 
 
-def _on_branches(
-    grid: Grid,
-    kind: str,
-    rows: np.ndarray,
-    index: np.ndarray,
-    sides: Words,
-    found: Places,
-    refuse: Refuse,
-) -> np.ndarray:
+def _on_branches(grid: Grid, kind: str, given: _Given, found: Places) -> np.ndarray:
+    """As `_on_elements`."""
     branches = grid.branches
     candidates, numbers = branches.addressed(kind)
-    all_hits = find_ids(numbers, index[rows])
-    rows, hits = rows[all_hits >= 0], all_hits[all_hits >= 0]
-    if not len(rows):
+    all_hits = find_ids(numbers, given.ids)
+    exists = all_hits >= 0
+    if not exists.any():
         return all_hits
-    # Every end that can carry a meter, as flat arrays.
-    side = branches.side[candidates]
-    if kind == "trafo" and branches.kind[candidates[0]] != kind:
-        kv = pick(grid.nodes.base_kv, branches.node[candidates], 0.0)
-        side = np.where((kv[:, 1] > kv[:, 0])[:, None], ["lv", "hv"], ["hv", "lv"])
-    side, bus = side.ravel(), branches.bus[candidates].ravel()
-    bus_ids = branches.bus_label[candidates].ravel()
-    owner = np.repeat(positions(numbers, numbers), 2)
-
-    codes, words = sides
-    code = codes[rows]
-    named = np.array(SIDES)
-    word_of_end = np.select([side == word for word in named], range(len(named)), -1)
-    word = positions(named, np.char.lower(words))[code]
-    keys = np.where(word_of_end >= 0, owner * len(named) + word_of_end, -1)
-    end = np.where(word >= 0, positions(keys, hits * len(named) + word), -1)
-    if (end < 0).any():  # the side may be a bus
-        known, bus_code = np.unique(bus_ids, return_inverse=True)
-        if grid.buses.has_text_ids:
-            given, is_bus = words, words != ""
-        else:
-            given = np.array([_bus_number(text) for text in words.tolist()])
-            is_bus = given >= 0
-        given = np.where(is_bus, positions(known, given), -1)[code]
-        keys = np.where(bus >= 0, owner * len(known) + bus_code, -1)
-        by_bus = positions(keys, hits * len(known) + given)
-        end = np.where((end < 0) & (given >= 0), by_bus, end)
+    rows, hits, code = given.rows[exists], all_hits[exists], given.side[exists]
+    ends = _ends(grid, kind, candidates, numbers)
+    end = _by_word(ends, hits, code, given.words)
+    if (end < 0).any():
+        end = np.where(end < 0, _by_bus(ends, hits, code, given.words), end)
 
     def wrong_side(row: int) -> str:
         at = np.searchsorted(rows, row)
-        own = (owner == hits[at]) & (side != "")
-        ends = zip(side[own], bus_ids[own], strict=True)
-        choices = " or ".join(f"{word} (bus {at_bus})" for word, at_bus in ends)
-        given = str(words[code[at]]) or "blank"
-        return f"the side of {kind} {index[row]} must be {choices}, not {given!r}"
+        own = ends.take((ends.owner == hits[at]) & (ends.side != ""))
+        pairs = zip(own.side, own.bus_label, strict=True)
+        choices = " or ".join(f"{word} (bus {bus})" for word, bus in pairs)
+        side = str(given.words[code[at]]) or "blank"
+        return f"the side of {kind} {given.ids[exists][at]} must be {choices}, not {side!r}"
 
-    refuse(rows[end < 0], wrong_side)
+    given.refuse(rows[end < 0], wrong_side)
     found.branch[rows] = candidates[end // 2]
-    found.bus[rows] = bus[end]
+    found.bus[rows] = ends.bus[end]
     found.node[rows] = branches.node[candidates].ravel()[end]
     return all_hits
+
+
+def _ends(grid: Grid, kind: str, rows: np.ndarray, ids: np.ndarray) -> _Ends:
+    """Of these rows of the grid's branches, which go by `kind` and these identifiers."""
+    branches = grid.branches
+    side = branches.side[rows]
+    if kind == "trafo" and branches.kind[rows[0]] != kind:  # MATPOWER's have a from and a to
+        kv = pick(grid.nodes.base_kv, branches.node[rows], 0.0)
+        side = np.where((kv[:, 1] > kv[:, 0])[:, None], ["lv", "hv"], ["hv", "lv"])
+    owner = np.repeat(positions(ids, ids), 2)
+    return _Ends(owner, side.ravel(), branches.bus[rows].ravel(), branches.bus_label[rows].ravel())
+
+
+def _by_word(ends: _Ends, owner: np.ndarray, code: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The end of each `owner` whose side is called `words[code]`, or -1."""
+    word_of_end = np.select([ends.side == word for word in SIDES], range(len(SIDES)), -1)
+    word = positions(np.array(SIDES), np.char.lower(words))[code]
+    keys = np.where(word_of_end >= 0, ends.owner * len(SIDES) + word_of_end, -1)
+    return np.where(word >= 0, positions(keys, owner * len(SIDES) + word), -1)
+
+
+def _by_bus(ends: _Ends, owner: np.ndarray, code: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """Likewise the end whose bus is called so."""
+    known, bus_of_end = np.unique(ends.bus_label, return_inverse=True)
+    if known.dtype.kind == "U":
+        labels, is_bus = words, words != ""
+    else:
+        labels = np.array([_bus_number(text) for text in words.tolist()])
+        is_bus = labels >= 0
+    bus = np.where(is_bus, positions(known, labels), -1)[code]
+    keys = np.where(ends.bus >= 0, ends.owner * len(known) + bus_of_end, -1)
+    return np.where(bus >= 0, positions(keys, owner * len(known) + bus), -1)
 
 
 def _bus_number(text: str) -> int:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gridest.power.inputs.injections import empty_sections
-from gridest.power.inputs.resolve import resolve, zero_readings
+from gridest.power.inputs.injections import empty_sections, zero_readings
+from gridest.power.inputs.resolve import resolve
 from gridest.power.model.arrays import flags, pick, positions
 from gridest.power.model.grid import Grid
 from gridest.power.model.meters import Meters, Readings, Rows

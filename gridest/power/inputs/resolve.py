@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 
 from gridest.core.errors import unknown
-from gridest.power.inputs.injections import empty_sections, injectors, whole_injections, zero_nodes
+from gridest.power.inputs.injections import (
+    empty_sections,
+    injectors,
+    whole_injections,
+    zero_nodes,
+    zero_readings,
+)
 from gridest.power.inputs.locate import (
     Places,
     Refuse,
@@ -21,7 +27,7 @@ from gridest.power.inputs.tables.measurements import read_unchecked
 from gridest.power.inputs.text import distinct, texts
 from gridest.power.model.arrays import find_ids, flags, pick, positions, sums
 from gridest.power.model.grid import Couplers, Grid
-from gridest.power.model.meter_types import CURRENT, METER_TYPES, VOLTAGE, Quantity, type_column
+from gridest.power.model.meter_types import CURRENT, METER_TYPES, VOLTAGE, type_column
 from gridest.power.model.metered_couplers import as_branches
 from gridest.power.model.meters import ALL_BRANCHES, NO_BRANCH, Meters, Readings, Rows
 from gridest.power.problems import Reason
@@ -147,18 +153,6 @@ def _resolve(
         bus_label=_bus_labels(grid, places),
     )
     return Meters(resolved, readings)
-
-
-def zero_readings(grid: Grid, nodes: np.ndarray) -> Readings:
-    """The P and Q of these nodes' injections, which are exactly zero."""
-    node = np.repeat(nodes, 2)
-    return Readings(
-        quantity=np.tile([Quantity.P, Quantity.Q], len(nodes)),
-        node=node,
-        branch=np.full(len(node), ALL_BRANCHES),
-        shunt=grid.nodes.shunt[node],
-        exact=np.ones(len(node), bool),
-    )
 
 
 def _quantities(types: Words, refuse: Refuse) -> np.ndarray:
