@@ -95,7 +95,7 @@ def aligning(name="case9241pegase", rate=60, count=1200):
 
     header(f"Aligning all PMUs of {name}, {rate} frames a second", "Feeds", "Phasors", "A frame")
     case = gridest.load_case(name)
-    meters, simulation = plan_pmus(case, rate, 0, 1.0, False)
+    meters, simulation = plan_pmus(case, rate, 0, False)
     (part,) = gridest.Estimator(case, meters, method="central")._parts
     phasors = simulation.phasors[2]
     for feeds, lost in ((1, 0), (10, 0), (10, 1)):

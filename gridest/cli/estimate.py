@@ -12,7 +12,7 @@ import click
 from gridest.cli import options
 from gridest.cli.export import Exporter
 from gridest.cli.output import holding
-from gridest.cli.startup import lasting_objects
+from gridest.cli.startup import defer_unused_parts_of_numpy, lasting_objects
 from gridest.core.errors import InputError
 from gridest.core.transport import world
 from gridest.core.transport.membership import RankLost
@@ -111,6 +111,7 @@ def estimate(
     inputs = [case, scans, *chosen.values()]
     exporter = Exporter(export, trusted_part)
     exporter.check(case, settings, inputs, out, per_area)
+    defer_unused_parts_of_numpy()
     with lasting_objects():
         from gridest.power.estimator import Estimator
 

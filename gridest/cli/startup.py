@@ -1,6 +1,8 @@
 """Keep the interpreter from wasting time on imports, which are most of a small job."""
 
 import gc
+import importlib.util
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -19,6 +21,19 @@ def on_roomy_stack(function: Function) -> Function:
     """
     function.__code__ = function.__code__.replace(co_stacksize=_FRAME_SLOTS)
     return function
+
+
+def defer_unused_parts_of_numpy() -> None:
+    """SciPy names all of NumPy, and so would load these too: a tenth of a rank's start-up."""
+    import numpy
+
+    for name in ("f2py", "testing"):
+        spec = importlib.util.find_spec(f"numpy.{name}")
+        if spec and spec.loader and spec.name not in sys.modules:
+            spec.loader = importlib.util.LazyLoader(spec.loader)
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(numpy, name, module)
 
 
 @contextmanager

@@ -23,3 +23,13 @@ def test_ranks_compile_what_a_coupler_needs_before_a_stream_can_time_out():
     )
     run = launch("python", "-c", script, ranks=2)
     assert run.stdout == "TrueTrue", run.stderr
+
+
+def test_the_parts_of_numpy_that_a_command_defers_load_only_when_used():
+    script = (
+        "import sys, numpy; from gridest.cli.startup import defer_unused_parts_of_numpy;"
+        "defer_unused_parts_of_numpy(); import scipy.special; print('unittest' in sys.modules);"
+        "numpy.testing.assert_equal(1, 1); print('unittest' in sys.modules)"
+    )
+    run = launch("python", "-c", script)
+    assert run.stdout.split() == ["False", "True"], run.stderr
