@@ -40,7 +40,8 @@ def partition(edges: np.ndarray, size: int, count: int, seed: int) -> np.ndarray
 
 def _within(edges: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """The edges among some vertices, numbered among those."""
-    return (np.cumsum(inside) - 1)[edges[inside[edges].all(axis=1)]]
+    is_inner = inside[edges[:, 0]] & inside[edges[:, 1]]
+    return (np.cumsum(inside) - 1)[edges[is_inner]]
 
 
 def _graph(edges: np.ndarray, size: int) -> csr_array:
@@ -84,17 +85,18 @@ def _repaired(edges: np.ndarray, part: np.ndarray, count: int) -> np.ndarray:
         inner = part[edges[:, 0]] == part[edges[:, 1]]
         part = components(edges[inner], len(part))
         sizes = np.bincount(part)
-        if len(sizes) == count:
-            return part
-        if len(sizes) > count:
-            smallest = np.argmin(sizes)
-            ties = part[edges[~inner]]
-            neighbours = ties[:, ::-1][ties == smallest]
-            part[part == smallest] = neighbours[np.argmin(sizes[neighbours])]
-        else:
-            inside = part == np.argmax(sizes)
-            half = _half(_within(edges, inside), sizes.max())
-            part[np.flatnonzero(inside)[half]] = len(sizes)
+        if len(sizes) <= count:
+            break
+        smallest = np.argmin(sizes)
+        ties = part[edges[~inner]]
+        neighbours = ties[:, ::-1][ties == smallest]
+        part[part == smallest] = neighbours[np.argmin(sizes[neighbours])]
+    for number in range(len(sizes), count):  # both halves of a part stay connected
+        size_at = np.bincount(part)[part]
+        inside = part == part[size_at.argmax()]
+        half = _half(_within(edges, inside), size_at.max())
+        part[np.flatnonzero(inside)[half]] = number
+    return part
 
 
 def _half(edges: np.ndarray, size: int) -> np.ndarray:
