@@ -122,6 +122,25 @@ def test_no_frame_is_read_by_an_outdated_configuration(before, after, changed):
     assert len(sink.frames[-1]) == len(changed.stations[0].channels)
 
 
+def test_after_a_stall_of_its_own_the_feed_leaves_the_backlog_and_connects_anew():
+    with PmuServer(stream()) as server, following(server.address, timeout=0.3) as sink:
+        serve_more(sink, server, frame(stream()))
+        is_stalled, resumes = threading.Event(), threading.Event()
+
+        def stall(seconds):
+            is_stalled.set()
+            resumes.wait(10)
+            return sink.stopping.wait(seconds)
+
+        sink.wait = stall
+        assert is_stalled.wait(10)
+        server.send(frame(stream(), NOT_SYNCHRONISED))  # so that it can be told from later ones
+        time.sleep(0.4)
+        resumes.set()
+        serve_more(sink, server, frame(stream()))
+    assert all(each == {"S/V": 1000} for each in sink.frames)
+
+
 def test_an_unasked_cfg2_that_differs_renews_the_cfg3():
     changed = stream(scale=2)
     with PmuServer(stream()) as server, following(server.address) as sink:

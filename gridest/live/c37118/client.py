@@ -112,13 +112,18 @@ class _Session:
         """Ask for what is missing, and take what has come."""
         if not self._is_configured and time.monotonic() - self._asked > _ASK_SECONDS:
             self._ask()
-        for packet in self._splitter.split(self._receive()):
+        received = self._receive()
+        # This ends a stall of our own too. The backlog is stale, and TCP is slow to get past it.
+        self._check_progress(timeout)
+        for packet in self._splitter.split(received):
             try:
                 self._take(packet)
             except BadFrame as error:
                 self.sink.status.dropped += 1
                 self.sink.status.remark = self._problem = str(error)
         self.sink.status.dropped += self._splitter.take_skipped()
+
+    def _check_progress(self, timeout: float) -> None:
         if self.known:
             timeout = max(timeout, 3 / self.known.layout.configuration.rate)
         if time.monotonic() - self._progressed > timeout:
