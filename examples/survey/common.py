@@ -1,4 +1,4 @@
-"""What the survey's examples share. Equation numbers are those of docs/reference/algorithms.md."""
+"""What the survey's examples share. Sections and figures are those of arXiv:2210.13767."""
 
 import argparse
 from itertools import islice

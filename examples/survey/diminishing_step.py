@@ -1,4 +1,4 @@
-"""With the step μ/i, the excess risk falls as μ/(4i) Σ p_k² σ_k², as in (34). Simulated."""
+"""With the step μ/i, the excess risk falls as μ/(4i) Σ p_k² σ_k². Simulated."""
 
 import networkx as nx
 import numpy as np
@@ -27,7 +27,7 @@ def main(out):
 
     figure, axes = canvas()
     axes.loglog(i, risk, label="diffusion")
-    axes.loglog(i[100:], predicted[100:], "--", label="(34)")
+    axes.loglog(i[100:], predicted[100:], "--", label="predicted")
     axes.set(xlabel="step i", ylabel="excess risk")
     axes.legend()
     save(figure, out)

@@ -1,4 +1,4 @@
-"""With a constant step, the excess risk settles at μ/4 Σ p_k² σ_k², as in (33). Simulated."""
+"""With a constant step, the excess risk settles at μ/4 Σ p_k² σ_k². Simulated."""
 
 import networkx as nx
 import numpy as np
@@ -27,7 +27,7 @@ def main(out):
             risk = deviations(task, algorithm, network, round(14 / step), start=task.optimum) / 2
             measured.append(risk[round(2 / step) :].mean())
         ratios += list(measured / predicted)
-        (line,) = axes.loglog(STEPS, predicted, label=f"(33), {rule} weights")
+        (line,) = axes.loglog(STEPS, predicted, label=f"predicted, {rule} weights")
         axes.loglog(STEPS, measured, "o", color=line.get_color(), label="measured")
         print(f"{rule}: measured / predicted =", np.round(measured / predicted, 2))
     axes.set(xlabel="step μ", ylabel="steady-state excess risk")

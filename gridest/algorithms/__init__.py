@@ -1,4 +1,7 @@
-"""Decentralized learning algorithms. They know no MPI, rank or grid."""
+"""Decentralized learning algorithms. They know no MPI, rank or grid.
+
+Equation numbers in this package are those of Vlaski, Kar, Sayed and Moura (arXiv:2210.13767).
+"""
 
 from gridest.algorithms.adaptive import AdaptiveGain
 from gridest.algorithms.admm import ADMM
