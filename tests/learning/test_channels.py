@@ -14,7 +14,7 @@ from gridest.learning.neural import learn
 SMALL = {"nodes": 3, "rounds": 1, "local_steps": 1}
 
 
-def test_the_command_sends_what_python_does(tmp_path):
+def test_the_command_sends_what_python_does():
     words = "digits --nodes 3 --rounds 4 --compress top:0.05 --bits 4 --lag 1 --speed 0.8 --json"
     done = CliRunner().invoke(command, words.split(), catch_exceptions=False)
     channel = Channel(compression=TopK(0.05, bits=4), lag=1, speed=0.8)

@@ -73,17 +73,11 @@ def test_nodes_with_different_classes_in_files_named_after_them(tmp_path):
     assert result.classes == ("ant", "cat", "dog")
     assert result.holdings.tolist() == [[0, 48, 0], [0, 24, 24], [16, 16, 16]]
     assert result.tested.tolist() == [[0, 12, 0], [0, 6, 6], [4, 4, 4]]
-    assert result.accuracy_mean == 1 and result.module(0)(torch.eye(3)).argmax(1).tolist() == [
-        1,
-        2,
-        0,
-    ]
+    assert result.accuracy_mean == 1
+    assert result.module(0)(torch.eye(3)).argmax(1).tolist() == [1, 2, 0]
     assert "tested on its own" in summary_text(result)
-    assert np.isnan(tables(result)["accuracy.csv"]["class_ant"][-3:]).tolist() == [
-        True,
-        True,
-        False,
-    ]
+    on_ants = tables(result)["accuracy.csv"]["class_ant"][-3:]
+    assert np.isnan(on_ants).tolist() == [True, True, False]
 
 
 def test_a_checkpoint_belongs_to_every_nodes_samples(tmp_path):
