@@ -71,7 +71,7 @@ def test_each_scan_gets_one_line_although_a_feed_is_late(split, tmp_path, late):
 
 
 STALLING = """
-import os, pathlib, sys, time
+import os, pathlib, time
 import gridest.cli
 from gridest.report.recorder import Recorder
 

@@ -163,12 +163,12 @@ class Job:
 
 
 @contextmanager
-def running(areas, out, mpirun=(BIN / "mpirun",), gridest=BIN / "gridest"):
+def running(areas, out, mpirun=(BIN / "mpirun",)):
     if not Path("/proc").exists():
         pytest.skip("finding a rank's process needs /proc")
     options = ["--scans", areas / "scans.txt", "--method", "sweep", "--timeout", "2", "--out", out]
     process = subprocess.Popen(
-        [*mpirun, "-n", "4", gridest, areas, *options, "--delay", "0.001"],
+        [*mpirun, "-n", "4", BIN / "gridest", areas, *options, "--delay", "0.001"],
         env=os.environ | {"JOB": str(out)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
