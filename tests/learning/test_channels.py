@@ -11,6 +11,7 @@ from gridest.core import Channel, RandomK, TopK
 from gridest.core.errors import InputError
 from gridest.learning.neural import learn
 
+pytest.importorskip("torch")
 SMALL = {"nodes": 3, "rounds": 1, "local_steps": 1}
 
 

@@ -1,4 +1,4 @@
-"""The options that the slides' studies need, against the same sums in NumPy."""
+"""The options that the studies in examples/learning need, against the same sums in NumPy."""
 
 import json
 

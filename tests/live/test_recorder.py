@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import threading
-import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from gridest.live import segments
 from gridest.live.recorder import Recorder
 from tests.full_disk import files_limited_to
 from tests.live.shown import FIRST, Frame, frame, frame_of
+from tests.live.waiting import until
 from tests.report import runs
 
 BY_BUS = ("vm_pu", "va_degree", "vm_std_pu", "va_std_degree", "trusted")
@@ -51,13 +51,6 @@ def numbers(folder):
         assert read(folder, name).index.equals(frames.index)
     assert len(read(folder, "findings")) == frames.findings.sum()
     return (frames.number - FIRST).tolist()
-
-
-def until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def has_written(folder, last):

@@ -5,7 +5,6 @@ import os
 import random
 import socket
 import threading
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from gridest.core.errors import InputError
 from gridest.live.feed import FeedStatus
 from gridest.live.rows import MAX_LINE, Lines, RowsFeed
+from tests.live.waiting import until
 
 NOON = 1_772_366_400  # 2026-03-01T12:00:00Z
 
@@ -30,13 +30,6 @@ class Recorder:
     def expect(self, *values):
         until(lambda: len(self.rows) >= len(values))
         assert [row[2] for row in self.rows] == list(values)
-
-
-def until(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @contextmanager

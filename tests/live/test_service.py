@@ -27,6 +27,7 @@ from gridest.live.service import Service
 from gridest.live.snapshot import NeighbourStatus, Status
 from gridest.live.wire import Peer, Wire
 from gridest.power.inputs.formats.area_file import read_area
+from tests.live.waiting import until
 
 RATE = 20
 
@@ -101,14 +102,6 @@ def meters(case):
 @pytest.fixture
 def pair(tmp_path, case, meters):
     return Pair(tmp_path, case, meters)
-
-
-def until(condition, seconds=180):  # the kernels may have to be compiled
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return value
 
 
 def joint_result(running):
