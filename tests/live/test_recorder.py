@@ -6,6 +6,7 @@ import shutil
 import threading
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,11 @@ from gridest.live import recorder as recorder_module
 from gridest.live import segments
 from gridest.live.recorder import Recorder
 from tests.full_disk import files_limited_to
+from tests.live import waiting
 from tests.live.shown import FIRST, Frame, frame, frame_of
-from tests.live.waiting import until
 from tests.report import runs
 
+until = partial(waiting.until, seconds=20)
 BY_BUS = ("vm_pu", "va_degree", "vm_std_pu", "va_std_degree", "trusted")
 
 

@@ -6,14 +6,16 @@ import random
 import socket
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
 from gridest.core.errors import InputError
 from gridest.live.feed import FeedStatus
 from gridest.live.rows import MAX_LINE, Lines, RowsFeed
-from tests.live.waiting import until
+from tests.live import waiting
 
+until = partial(waiting.until, seconds=10)
 NOON = 1_772_366_400  # 2026-03-01T12:00:00Z
 
 

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
@@ -27,8 +28,9 @@ from gridest.live.service import Service
 from gridest.live.snapshot import NeighbourStatus, Status
 from gridest.live.wire import Peer, Wire
 from gridest.power.inputs.formats.area_file import read_area
-from tests.live.waiting import until
+from tests.live import waiting
 
+until = partial(waiting.until, seconds=180)  # the kernels may have to be compiled
 RATE = 20
 
 

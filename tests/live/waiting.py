@@ -3,9 +3,9 @@
 import time
 
 
-def until(condition, seconds=180):  # a service may have to compile its kernels
+def until(condition, seconds):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.005)
+        time.sleep(0.002)
     return value
